@@ -44,6 +44,7 @@ class Scope:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._hub, self._directory = engine, engine.hub, engine.directory
+        self._inbox, self._outbox = engine.channels.inbox, engine.channels.outbox
         self.rank, self.size = self._hub.rank, self._hub.size
         self.device = device_name(self.rank)
         self._groups: WeakValueDictionary[int, Group] = WeakValueDictionary()
@@ -147,7 +148,7 @@ class Scope:
             buffers.trim()
             # Only when all have closed is it certain that a message will not be received. An
             # exception must not wait, or the peers' errors could end the job before it is shown.
-            if not cause and self._engine.channels.undelivered():
+            if not cause and self._outbox.undelivered():
                 self._engine.linger(_UNRECEIVED_SECONDS)
 
     def __enter__(self) -> Scope:
@@ -161,6 +162,8 @@ class Scope:
 
 
 def _as_handle(handle: Any) -> RemoteTensorHandle:
+    if type(handle) is RemoteTensorHandle:
+        return handle
     # TensorFlow's own message class converts only through bytes.
     data = handle.SerializeToString() if hasattr(handle, "SerializeToString") else handle
     try:

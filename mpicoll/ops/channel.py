@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from ..arrays import Array, DType, as_array, as_dtype, as_int_in, as_pattern, native
+from ..caches import is_constant, keep
 from ..errors import InvalidArgumentError
 from .op import Op
 
@@ -13,8 +16,11 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, DTypeLike
 
-    from ..runtime.endpoints import Endpoint
+    from ..runtime.endpoints import Endpoint, Receive
     from ..scope import Scope
+
+_MOST_KEPT = 1024
+_new = object.__new__  # Op.__init__ sees many types, which makes it slow
 
 
 class _ChannelOp(Op):
@@ -22,18 +28,21 @@ class _ChannelOp(Op):
     _work: Endpoint
 
     def _foresee(self) -> tuple[DType | None, Any]:
-        return self._work.dtype, self._work.shape
+        return self._work.address.dtype, self._work.address.shape
 
     @classmethod
-    def _check(cls, scope: Scope, name: object, peer: Any, peer_name: str) -> int | None:
+    def _check(
+        cls, scope: Scope, name: object, peer: Any, peer_name: str, timeout: object
+    ) -> tuple[str, int | None, float]:
         hub = scope._hub
         if not isinstance(name, str):
             raise InvalidArgumentError(f"{cls.OP_NAME}: tensor_name must be a str, not {name!r}")
-        if hub.closed or hub.only_thread:
+        if hub.closed:
             hub.admit(f"{cls.OP_NAME}(tensor_name={name!r})")
-        if peer is None or (type(peer) is int and 0 <= peer < hub.size):
-            return peer
-        return as_int_in(peer, f"{cls.OP_NAME}(tensor_name={name!r}): {peer_name}", 0, hub.size - 1)
+        if not (peer is None or (type(peer) is int and 0 <= peer < hub.size)):
+            label = f"{cls.OP_NAME}(tensor_name={name!r}): {peer_name}"
+            peer = as_int_in(peer, label, 0, hub.size - 1)
+        return name, peer, hub.seconds(timeout)
 
 
 class XlaSend(_ChannelOp):
@@ -58,9 +67,21 @@ class XlaSend(_ChannelOp):
             tensor_name: Any string. One sender's messages on a channel arrive in order.
             to: The receiver's scope rank. Without it, the message is offered to every rank.
         """
-        to, timeout = cls._check(scope, tensor_name, to, "to"), scope._hub.seconds(timeout_seconds)
-        array = as_array(tensor, "XlaSend: the tensor")
-        return cls(scope, scope._engine.channels.send(array, tensor_name, to, timeout))
+        outbox = scope._outbox
+        x = tensor if type(tensor) is ndarray else as_array(tensor, "XlaSend: the tensor")
+        passed = tensor_name, to, timeout_seconds, x.dtype, x.shape
+        try:
+            envelope = outbox.envelopes[passed]
+        except (KeyError, TypeError):
+            checked = cls._check(scope, tensor_name, to, "to", timeout_seconds)
+            envelope = outbox.envelope(*checked, as_array(x, "XlaSend: the tensor"))
+            if is_constant(passed):
+                keep(outbox.envelopes, passed, envelope, _MOST_KEPT)
+        if scope._hub.only_thread:
+            scope._hub.check_thread("XlaSend")
+        op = _new(cls)
+        op._work, op._scope = outbox.send(envelope, x), scope
+        return op
 
     def _result(self) -> Array:
         raise InvalidArgumentError("XlaSend has no output; use the XlaRecv's, or the tensor itself")
@@ -71,6 +92,7 @@ class XlaRecv(_ChannelOp):
 
     __slots__ = ()
     OP_NAME = "XlaRecv"
+    _work: Receive
 
     @classmethod
     def create(
@@ -90,13 +112,21 @@ class XlaRecv(_ChannelOp):
             shape: The expected shape. None, for all or one length, accepts any.
             source: Take only messages from this scope rank.
         """
-        source = cls._check(scope, tensor_name, source, "source")
-        expected = None if dtype is None else native(as_dtype(dtype, "XlaRecv: dtype"))
-        timeout = scope._hub.seconds(timeout_seconds)
-        channels = scope._engine.channels
-        return cls(
-            scope, channels.receive(tensor_name, source, timeout, expected, as_pattern(shape))
-        )
+        inbox = scope._inbox
+        passed = tensor_name, source, timeout_seconds, dtype, shape
+        try:
+            address = inbox.addresses[passed]
+        except (KeyError, TypeError):
+            checked = cls._check(scope, tensor_name, source, "source", timeout_seconds)
+            expected = None if dtype is None else native(as_dtype(dtype, "XlaRecv: dtype"))
+            key = *checked, expected, as_pattern(shape)
+            address = inbox.addresses.get(key) or inbox.address(*key)
+            keep(inbox.addresses, passed if is_constant(passed) else key, address, _MOST_KEPT)
+        if scope._hub.only_thread:
+            scope._hub.check_thread("XlaRecv")
+        op = _new(cls)
+        op._work, op._scope = inbox.receive(address), scope
+        return op
 
     def tensor(self) -> Array:
         """Wait, and return the array: the same private one on every call.
@@ -104,5 +134,5 @@ class XlaRecv(_ChannelOp):
         Raises:
             MismatchError: The message has another dtype or shape. It stays in the channel.
         """
-        result: Array = self._work.outcome()
-        return result
+        result = self._scope._inbox.expect(self._work)
+        return self._work.outcome() if result is None else result

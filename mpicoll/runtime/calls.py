@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array
-from ..caches import keep
+from ..caches import is_constant, keep
 from ..errors import Error, InvalidArgumentError
 from .membership import Membership
 from .plan import NOTHING, Call, Runner
 
 _MOST_CALLS = 512
-_CONSTANTS = int, float, str, bytes, range, type, type(None), np.generic, np.dtype
 
 
 class CallCache:
@@ -40,7 +39,7 @@ class CallCache:
                 return call, x
             seconds = hub.seconds(timeout)
             call = build(self._group.size, as_array(x, "the input"), *options)
-            if _is_constant(key[3:]):
+            if is_constant(key[3:]):
                 keep(self.calls, key, call, _MOST_CALLS)
         except Exception as cause:  # the arguments' own methods may raise anything
             error = cause if isinstance(cause, Error) else _unreadable(cause)
@@ -57,11 +56,6 @@ class CallCache:
 
 def _unreadable(cause: Exception) -> Error:
     return InvalidArgumentError(f"an argument cannot be read: {cause!r}")
-
-
-def _is_constant(value: object) -> bool:
-    """A tensor, say, hashes by identity, and could hold other counts when it is passed again."""
-    return all(map(_is_constant, value)) if type(value) is tuple else isinstance(value, _CONSTANTS)
 
 
 def _frozen(options: tuple[Any, ...]) -> tuple[Any, ...]:

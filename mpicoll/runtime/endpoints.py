@@ -4,70 +4,108 @@ import json
 import math
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from time import monotonic
 from typing import Any, Protocol, TypeAlias
 
 from ..arrays import Array, DType, Pattern, Shape, describe, native
+from ..buffers import own
 from ..errors import Error, MismatchError
 from ..transport import parcels
+from ..transport.room import Room
 from .census import Census
 from .pending import Pending
 from .tasks import Answer, Failure, Subject
 from .terms import abridge, decode_dtype, encode_dtype, shape_fits
 
-# Users' channels have text for names. The reply to a fetch has a number.
+# Users' channels have text for names. The replies to a fetch have a number.
 Name: TypeAlias = str | int
 
 
-@lru_cache(1024)
-def write_label(name: Name, dtype: DType, shape: Shape) -> tuple[bytes, DType]:
-    """What a message says of itself, and the dtype that it travels in."""
-    label = json.dumps([name, encode_dtype(dtype), shape, dtype.itemsize], ensure_ascii=False)
-    return parcels.pad(label.encode(errors="surrogatepass")), native(dtype)
+class Label:
+    """The head of a parcel, as its receiver reads it."""
+
+    __slots__ = ("carrier", "dtype", "head", "name", "nbytes", "shape", "spelling", "start")
+    name: Name
+    spelling: str  # of the dtype, which this rank may lack the library for
+    dtype: DType  # known once a receive has checked it
+
+    def __init__(self, head: bytes) -> None:
+        self.head, self.carrier = head, head[1]
+        self.start = len(head) + parcels.ID.size  # where the rest of the letter begins
+        self.name, self.spelling, shape, itemsize = json.loads(head[parcels.HEADER.size :])
+        self.shape: Shape = tuple(shape)
+        self.nbytes: int = math.prod(shape) * itemsize
 
 
-@lru_cache(1024)
-def _read_label(label: bytes) -> tuple[Name, str, Shape, int]:
-    name, dtype, shape, itemsize = json.loads(label)
-    return name, dtype, tuple(shape), math.prod(shape) * itemsize
+read_label = lru_cache(1024)(Label)
 
 
 class Message:
     """What a rank knows of a message that it may receive."""
 
     asked = False  # whether the data is on its way
-    carrier = parcels.INSIDE
-    memory: memoryview | None = None  # the sender's segment
+    room: Room | None = None  # the sender's segment
     data: Array | bytearray | None = None
     serial = 0  # its place in the order of arrival
     start = 0  # where in `data` the array begins
 
-    def __init__(self, source: int, id: int, label: bytes) -> None:
-        self.source, self.id = source, id
-        self.name, self.dtype, self.shape, self.nbytes = _read_label(label)
+    def __init__(self, source: int, id: int, label: Label) -> None:
+        self.source, self.id, self.label, self.name = source, id, label, label.name
 
 
 class Queues(Protocol):
-    census: Census
-
     def pending_names(self) -> list[str]: ...
     def cancel(self, receive: "Receive") -> None: ...
 
 
-class Endpoint(Pending):
-    """A send or a receive. `peer` is the other end, if the caller named it."""
+@dataclass(slots=True)
+class Address:
+    """The checked arguments of a receive, kept for the next one that has the same."""
 
-    OP_NAME: str
+    census: Census
+    inbox: Queues
+    name: Name
+    peer: int | None
+    timeout: float
     dtype: DType | None
     shape: Pattern
-    met: float | None = None  # when a large message was found, and its data began to move
+    accepted: Label | None = None  # of the last message, unless that was structured
+
+
+class Envelope:
+    """The checked arguments of a send, with all that its messages have in common."""
 
     def __init__(
-        self, channels: Queues, name: Name, peer: int | None, timeout: float, id: int
+        self, census: Census, name: Name, peer: int | None, timeout: float, x: Array
     ) -> None:
-        Pending.__init__(self, channels.census, timeout)
-        self.channels, self.name, self.peer, self.id = channels, name, peer, id
+        self.census, self.name, self.peer, self.timeout = census, name, peer, timeout
+        dtype = self.dtype = native(x.dtype)
+        self.shape, self.nbytes = x.shape, x.nbytes
+        text = json.dumps([name, encode_dtype(dtype), x.shape, dtype.itemsize], ensure_ascii=False)
+        self.label = text.encode(errors="surrogatepass")
+        as_it_is = peer is not None and dtype == x.dtype
+        self.wrap = parcels.wrapper(self.label, x.nbytes) if as_it_is else None
+
+
+class Endpoint(Pending):
+    """A send or a receive."""
+
+    OP_NAME: str
+    address: Address | Envelope
+    id: int
+    met: float | None = None  # when a large message was found, and its data began to move
+
+    @property
+    def name(self) -> Name:
+        return self.address.name
+
+    @property
+    def peer(self) -> int | None:
+        """The other end, if it is known."""
+        return self.address.peer
 
     def label(self) -> str:
         return f"{self.OP_NAME}(tensor_name={self.name!r})"
@@ -107,14 +145,21 @@ class Endpoint(Pending):
 
 class Send(Endpoint):
     OP_NAME = "XlaSend"
-    dtype: DType
-    held: Array | None  # the data of an offer that nobody has claimed
-    nbytes: int
-    tag: bytes
+    address: Envelope
+    held: Array | None = None  # the data of an offer that nobody has claimed
+    claimant: int | None = None
+
+    def __init__(self, address: Envelope, id: int) -> None:
+        self.census, self.timeout, self.started = address.census, address.timeout, monotonic()
+        self.address, self.id = address, id
+
+    @property
+    def peer(self) -> int | None:
+        return self.address.peer if self.claimant is None else self.claimant
 
     def traced(self) -> tuple[str | None, dict[str, Any]]:
         name = self.OP_NAME if isinstance(self.name, str) else None
-        return name, {"tensor_name": self.name, "bytes": self.nbytes}
+        return name, {"tensor_name": self.name, "bytes": self.address.nbytes}
 
     def advice(self) -> str:
         return "the message stays queued until a rank creates an XlaRecv with this exact name"
@@ -122,20 +167,29 @@ class Send(Endpoint):
 
 class Receive(Endpoint):
     OP_NAME = "XlaRecv"
+    address: Address
     message: Message | None = None  # the one that is on its way
     streamed = False  # whether it came through shared memory
 
-    def accept(self, message: Message) -> DType | None:
+    def __init__(self, address: Address, id: int) -> None:
+        self.census, self.timeout, self.started = address.census, address.timeout, monotonic()
+        self.address, self.id = address, id
+
+    def accept(self, source: int, label: Label) -> DType | None:
         """The message's dtype if it is as expected. Otherwise this receive ends in an error."""
+        wanted = self.address
+        if wanted.accepted is label:
+            return label.dtype
         try:
-            dtype = decode_dtype(message.dtype)
-            if (self.dtype is None or self.dtype == dtype) and shape_fits(
-                self.shape, message.shape
+            dtype = label.dtype = decode_dtype(label.spelling)
+            if (wanted.dtype is None or wanted.dtype == dtype) and shape_fits(
+                wanted.shape, label.shape
             ):
-                return dtype
+                wanted.accepted = None if dtype.names else label
+                return own(dtype)
             raise MismatchError(
-                f"rank {self.census.hub.rank} expected {describe(self.dtype, self.shape)} but rank "
-                f"{message.source} sent {describe(dtype, message.shape)}; the message is still "
+                f"rank {self.census.hub.rank} expected {describe(wanted.dtype, wanted.shape)} but "
+                f"rank {source} sent {describe(dtype, label.shape)}; the message is still "
                 "first in the channel, so receive it with its own dtype and shape, or with None"
             )
         except Error as error:
@@ -149,7 +203,7 @@ class Receive(Endpoint):
         }
         if isinstance(self.name, str):
             facts["tensor_name"] = self.name
-        return self.label().partition("(")[0], facts
+        return self.OP_NAME, facts
 
     def awaited(self, left: Collection[int]) -> list[int]:
         return [self.message.source] if self.message else super().awaited(left)
@@ -162,9 +216,9 @@ class Receive(Endpoint):
         return super().missing(answers)
 
     def advice(self) -> str:
-        names = abridge([repr(name) for name in self.channels.pending_names()]) or "none"
+        names = abridge([repr(name) for name in self.address.inbox.pending_names()]) or "none"
         return f"check the spelling against the names that are pending here: {names}"
 
     def give_up(self, failure: Failure, answers: Mapping[int, Answer]) -> None:
         super().give_up(failure, answers)
-        self.channels.cancel(self)
+        self.address.inbox.cancel(self)

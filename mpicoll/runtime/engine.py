@@ -72,6 +72,7 @@ class Engine:
         """Refuse everything, and touch neither MPI nor shared memory."""
         self.hub.closed = "this is a forked child process, and only its parent is part of the job"
         self.hub.only_thread, self.hub.trace = NO_THREAD, None
+        self.channels.inbox.clear()  # or a receive could take a message from the parent's ring
         for team in self.directory.teams():
             team.ordered.cache.clear()
 
@@ -91,7 +92,7 @@ class Engine:
             working = busy or mail.busy()
             working = working or self.hub.parent in PROMISE.wanted
             stalled = time.monotonic() > changed + _LOST_SECONDS
-            counters = np.array([mail.sent, mail.received, votes, working, stalled])
+            counters = np.array([*mail.counts(), votes, working, stalled])
             request, pause = mail.comm.Iallreduce(MPI.IN_PLACE, counters), nobody()
             while not request.Test():
                 yield pause

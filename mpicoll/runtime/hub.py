@@ -44,7 +44,7 @@ class Hub:
         warn: float,
     ) -> None:
         self.rank, self.size = mail.Get_rank(), mail.Get_size()
-        self.mail = Mailbox(mail)
+        self.mail = Mailbox(mail, layout.neighbours(self.rank))
         self.parent = parent  # apart from the mail, as Open MPI's Create_group sends on it
         self.layout, self.timeout, self.warn = layout, timeout, warn
         self.jobs: dict[Job, None] = {}

@@ -5,6 +5,7 @@ one order never need more. If the vote splits, all announce the keys that they h
 sees the same announcements, so all find the same ops ready, in the same order.
 """
 
+import time
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
@@ -18,18 +19,16 @@ from ..transport.steps import LOCK, PULSE, Steps
 from .calls import CallCache
 from .lane import Lane
 from .membership import Collective, Membership, Stepper
-from .pending import Pending
 from .plan import NOTHING, Call, Plan
 from .tasks import Task
 
 
 class Ticket(Collective):
-    __slots__ = ("input", "queue")
     key: int
 
     def __init__(self, queue: "Keyed", name: str, key: int, call: Call, x: Array) -> None:
         group = queue.group
-        Pending.__init__(self, group.census, call.timeout)
+        self.census, self.timeout, self.started = group.census, call.timeout, time.monotonic()
         self.queue, self.group, self.name, self.key, self.call = queue, group, name, key, call
         self.id, self.input = next(group.hub.ids), x
 

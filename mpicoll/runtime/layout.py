@@ -18,6 +18,11 @@ class Layout:
     nodes: Array  # for each rank, the lowest rank that it shares memory with
     crowded: bool  # whether this machine has more ranks than cores, so that spinning hurts
 
+    def neighbours(self, rank: int) -> list[int]:
+        """The ranks on the node of `rank`, itself included."""
+        ranks: list[int] = np.flatnonzero(self.nodes == self.nodes[rank]).tolist()
+        return ranks
+
 
 def layout_of(comm: MPI.Intracomm, duplicate: MPI.Intracomm) -> Layout:
     """Collective. The answer is kept on `comm`; the questions are asked on its `duplicate`."""

@@ -110,7 +110,6 @@ class Stepper:
 class Collective(Pending):
     """One member's part in one collective. Ops that pair by call order have no key."""
 
-    __slots__ = ("call", "group", "id", "key", "name")
     call: Call
     group: Membership
     id: int

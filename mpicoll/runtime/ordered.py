@@ -1,5 +1,6 @@
 """A group's blocking collectives, which members match by the order of their calls."""
 
+import time
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
@@ -98,10 +99,8 @@ class Ordered:
 
 
 class _Turn(Collective):
-    __slots__ = ("lane", "stepper")
-
     def __init__(self, group: Membership, call: Call, lane: Lane, steps: Steps[Any]) -> None:
-        super().__init__(group.census, call.timeout)
+        self.census, self.timeout, self.started = group.census, call.timeout, time.monotonic()
         self.group, self.call, self.key, self.name = group, call, None, call.terms.op
         self.id, self.lane, self.stepper = next(group.hub.ids), lane, Stepper()
         self.stepper.steps = steps

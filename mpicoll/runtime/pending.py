@@ -12,14 +12,16 @@ from .waiting import Vigil, hurry
 
 
 class Pending(Task):
-    __slots__ = ("_vigil", "census", "done", "error", "result", "started", "timeout")
+    # Subclasses set these three themselves. A shared __init__ would see objects of several types,
+    # which defeats the interpreter's caches and costs more than the rest of a small op.
+    census: Census
+    timeout: float
+    started: float
 
-    def __init__(self, census: Census, timeout: float) -> None:
-        self.census, self.timeout, self.started = census, timeout, time.monotonic()
-        self.done = False
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self._vigil: Vigil | None = None
+    done = False
+    result: Any = None
+    error: BaseException | None = None
+    _vigil: Vigil | None = None
 
     @abstractmethod
     def label(self) -> str:

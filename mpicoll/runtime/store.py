@@ -1,26 +1,31 @@
 """Published tensors, which any rank can fetch or release by handle."""
 
+import struct
 from collections.abc import Collection, Mapping
 
 from ..arrays import Array
+from ..caches import keep
 from ..errors import InvalidArgumentError
 from ..proto import RemoteTensorHandle, data_type_of, task_of
+from ..transport.mail import REQUEST
 from ..transport.steps import LOCK
 from .channels import Channels
-from .endpoints import Receive
+from .endpoints import Address, Envelope, Receive
 from .plan import NOTHING
 from .tasks import Answer, Failure
 
+# The kind of letter, whether to release, the tensor's id and DataType, and the request's own id.
+_REQUEST = struct.Struct("<B?qqq")
+_MOST_KEPT = 256
 
-class _Request(Receive):
-    """The reply comes on a channel that is named by this request's id."""
+
+class _Fetch(Receive):
+    """The replies come, in the order of the requests, on a channel named by the tensor's id."""
 
     OP_NAME = "fetch"
-    verb: str
-    wanted: int
 
     def label(self) -> str:
-        return f"{self.verb}(op_id={self.wanted})"
+        return f"{self.OP_NAME}(op_id={self.name})"
 
     def deserters(self, left: Collection[int]) -> list[int]:
         return []  # an owner serves its tensors until all ranks have closed
@@ -32,58 +37,69 @@ class _Request(Receive):
         self.end(None, failure.error(self.label()))  # it stays queued, to take a late reply
 
 
+class _Release(_Fetch):
+    OP_NAME = "release"
+
+
 class Store:
     def __init__(self, channels: Channels) -> None:
-        self._channels, self._hub = channels, channels.census.hub
-        self._tensors: dict[int, Array] = {}
-        self._requests: dict[int, _Request] = {}
-        self._hub.mail.note_handlers.update(request=self._serve, denial=self._on_denial)
+        self._hub = channels.census.hub
+        self._inbox, self._outbox = channels.inbox, channels.outbox
+        self._tensors: dict[int, tuple[Array, int]] = {}  # each with its DataType
+        self._addresses: dict[tuple[int, str, float], Address] = {}
+        self._envelopes: dict[tuple[object, ...], Envelope] = {}
+        self._hub.mail.handlers[REQUEST] = self._serve
+        self._hub.mail.note_handlers.update(denial=self._on_denial)
 
     def publish(self, id: int, tensor: Array) -> None:
         """Keep `tensor`, which nothing else refers to. The first one under an id stands."""
         with LOCK:
-            self._tensors.setdefault(id, tensor)
+            self._tensors.setdefault(id, (tensor, data_type_of(tensor.dtype)))
 
     def request(self, verb: str, handle: RemoteTensorHandle, timeout: float) -> Array:
         """Have the owner "fetch" or "release" the tensor."""
-        owner = task_of(handle.device)
-        request = _Request(self._channels, 0, owner, timeout, next(self._hub.ids))
-        request.name, request.dtype, request.shape = request.id, None, None
-        request.verb, request.wanted = verb, handle.op_id
-        self._hub.admit(request.label())
-        if owner >= self._hub.size or handle.op_id % self._hub.size != owner or handle.output_num:
-            raise InvalidArgumentError(f"{request.label()}: {_unknown(owner)}")
+        hub, id, releases = self._hub, handle.op_id, verb == "release"
+        key = id, handle.device, timeout
+        if not (address := self._addresses.get(key)):
+            address = self._inbox.address(id, task_of(handle.device), timeout, None, None)
+            keep(self._addresses, key, address, _MOST_KEPT)
+        if hub.closed or hub.only_thread:
+            hub.admit(f"{verb}(op_id={id})")
+        if (owner := id % hub.size) != address.peer or handle.output_num:
+            raise InvalidArgumentError(f"{verb}(op_id={id}): {_unknown(address.peer)}")
         with LOCK:
-            self._requests[request.id] = request
-            self._channels.enqueue(request)
-            fields = {"id": handle.op_id, "dtype": handle.dtype, "reply": request.id}
-            self._hub.mail.note(owner, "request", verb=verb, **fields)
-        try:
-            tensor: Array = request.outcome()
-        finally:
-            del self._requests[request.id]
+            request = self._inbox.receive(address, _Release if releases else _Fetch)
+            hub.mail.send(owner, _REQUEST.pack(REQUEST, releases, id, handle.dtype, request.id))
+        tensor: Array = request.outcome()
         return tensor
 
     def clear(self) -> None:
-        self._tensors.clear()
+        for table in self._tensors, self._addresses, self._envelopes:
+            table.clear()
 
-    def _serve(self, source: int, verb: str, id: int, dtype: int, reply: int) -> None:
-        tensor = self._tensors.get(id)
-        if tensor is None or data_type_of(tensor.dtype) != dtype:
-            self._hub.mail.note(source, "denial", reply=reply)
+    def _serve(self, source: int, letter: bytearray) -> None:
+        _, releases, id, data_type, request = _REQUEST.unpack(letter)
+        tensor, published_as = self._tensors.get(id, (NOTHING, None))
+        if published_as != data_type:
+            self._hub.mail.note(source, "denial", id=id, request=request)
             return
-        if verb == "release":
+        if releases:
             del self._tensors[id]
             tensor = NOTHING
-        self._channels.send(tensor, reply, source, self._hub.timeout, owned=True)
+        key = id, source, tensor.dtype, tensor.shape
+        if not (envelope := self._envelopes.get(key)):
+            envelope = self._outbox.envelope(id, source, self._hub.timeout, tensor)
+            keep(self._envelopes, key, envelope, _MOST_KEPT)
+        self._outbox.send(envelope, tensor, owned=True)
 
-    def _on_denial(self, source: int, reply: int) -> None:
-        if request := self._requests.get(reply):
-            request.end(None, InvalidArgumentError(f"{request.label()}: {_unknown(source)}"))
-            self._channels.cancel(request)
+    def _on_denial(self, source: int, id: int, request: int) -> None:
+        for receive in self._inbox.waiting(id, source):
+            if receive.id == request:
+                receive.end(None, InvalidArgumentError(f"{receive.label()}: {_unknown(source)}"))
+                self._inbox.cancel(receive)
 
 
-def _unknown(owner: int) -> str:
+def _unknown(owner: int | None) -> str:
     return (
         f"rank {owner} holds no such tensor: the handle was released, never published, altered, "
         "or made by another scope or job; use what scope.publish returned, before releasing it"

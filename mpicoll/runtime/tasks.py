@@ -40,7 +40,6 @@ class Failure(NamedTuple):
 class Task(ABC):
     """All methods are called with the lock held."""
 
-    __slots__ = ()
     done: bool
 
     def poll(self) -> None:  # noqa: B027 (letters alone finish some tasks)

@@ -1,40 +1,61 @@
 """Short letters between any two ranks of a scope, delivered in order for each pair."""
 
 import json
+import struct
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from mpi4py import MPI
 
 from ..arrays import Array
+from . import segment
 from .mpi import pieces
+from .ring import RING_BYTES, Handler, Inlet, Outlet
 from .steps import PULSE
 
-# A letter's first byte is its kind.
-_FRAGMENT, _LAST_FRAGMENT, _NOTE, VOTE, PARCEL, RECEIPT = range(6)
+# A letter's first byte is its kind. The mailbox keeps those up to _INVITATION to itself.
+_KINDS = range(8)
+_FRAGMENT, _LAST_FRAGMENT, _INVITATION, _RECEIPT, _NOTE, VOTE, PARCEL, REQUEST = _KINDS
+_RECEIPT_FORM = struct.Struct("<Bq")
 
 _LETTER_TAG, _BODY_TAG = 0, 1
 # Below common eager limits, so that a sender who has left cannot hold up its receiver.
-_LONGEST = 4000
+LONGEST = 4000
+_MOST_RINGS = 8  # each way, as every poll looks at all of them
+_PARCELS_BEFORE_RING = 8  # a ring takes about as long to set up as these take to send
 
-Handler: TypeAlias = Callable[[int, bytearray], None]
+
+def _ignore(receipt: int) -> None:
+    pass
 
 
 class Mailbox:
     """Sends letters without waiting, and hands those that arrive to their handlers.
 
     A note is a letter in JSON, whose fields become its handler's arguments. A body is a large
-    buffer that follows a letter; the letter's handler must receive it.
+    buffer that follows a letter; the letter's handler must receive it. Letters go through MPI, or
+    through a ring to a neighbour, on this node, that gets many parcels or requests.
     """
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, neighbours: Iterable[int]) -> None:
         self.comm = comm
-        self.sent = self.received = 0
-        self.handlers: dict[int, Handler] = {_NOTE: self._read_note}
-        self.unread: list[tuple[int, bytearray]] = []  # received by one who cannot handle it
+        self._sent = self._received = 0  # through MPI
+        self.handlers: dict[int, Handler] = {
+            _FRAGMENT: self._keep,
+            _LAST_FRAGMENT: self._keep,
+            _RECEIPT: self._read_receipt,
+            _NOTE: self._read_note,
+        }
+        self.unread: deque[tuple[int, bytearray]] = deque()
         self.note_handlers: dict[str, Callable[..., None]] = {}
+        self.on_receipt: Callable[[int], None] = _ignore
+        # For each neighbour that has not been offered a ring: the parcels still to come.
+        self._until_ring = dict.fromkeys(neighbours, _PARCELS_BEFORE_RING)
+        self.outlets: dict[int, Outlet] = {}
+        self.inlets: dict[int, Inlet] = {}
+        self._keepers: dict[int, Handler] = dict.fromkeys(_KINDS, self._keep)
         self._fragments: dict[int, bytearray] = {}
         self._sending: deque[MPI.Request] = deque()
         self._transfers: deque[tuple[Callable[[], bool], Callable[[], None]]] = deque()
@@ -44,18 +65,32 @@ class Mailbox:
         self._probe = partial(comm.Improbe, MPI.ANY_SOURCE, _LETTER_TAG, self._status)
 
     def send(self, rank: int, letter: bytes) -> None:
-        if len(letter) > _LONGEST + 1:
-            for start in range(0, len(letter), _LONGEST):
-                kind = _FRAGMENT if start + _LONGEST < len(letter) else _LAST_FRAGMENT
-                self.send(rank, bytes([kind]) + letter[start : start + _LONGEST])
+        if len(letter) > LONGEST + 1:
+            for start in range(0, len(letter), LONGEST):
+                kind = _FRAGMENT if start + LONGEST < len(letter) else _LAST_FRAGMENT
+                self.send(rank, bytes([kind]) + letter[start : start + LONGEST])
             return
-        self.sent += 1
+        if rank in self.outlets:
+            outlet = self.outlets[rank]
+            outlet.collect()
+            if outlet.put(letter):
+                return
+            outlet.bypassed += 1
+        self._sent += 1
         request = self.comm.Isend(letter, rank, _LETTER_TAG)
         if not request.Test():
             self._sending.append(request)
+        if letter[0] >= PARCEL and rank in self._until_ring:
+            self._until_ring[rank] -= 1
+            if not self._until_ring[rank]:
+                self._invite(rank)
 
     def note(self, rank: int, topic: str, /, **fields: Any) -> None:
         self.send(rank, bytes([_NOTE]) + json.dumps([topic, fields]).encode())
+
+    def acknowledge(self, rank: int, receipt: int) -> None:
+        """Send a receipt that its letter's handler could not give at once."""
+        self.send(rank, _RECEIPT_FORM.pack(_RECEIPT, receipt))
 
     def send_body(self, rank: int, body: Array) -> None:
         requests = [self.comm.Isend(piece, rank, _BODY_TAG) for piece in pieces(body)]
@@ -71,35 +106,76 @@ class Mailbox:
         self._transfers.append((finished, then))
 
     def receive(self) -> tuple[int, bytearray] | None:
-        """The next letter and its sender, if one has come."""
-        if self.unread:
-            return self.unread.pop()
-        while (message := self._probe()) is not None:
-            source, letter = self._status.source, bytearray(self._status.Get_count())
-            message.Recv(letter)
-            self.received += 1
-            if letter[0] > _LAST_FRAGMENT:
-                return source, letter
-            self._fragments.setdefault(source, bytearray()).extend(letter[1:])
-            if letter[0] == _LAST_FRAGMENT:
-                return source, self._fragments.pop(source)
-        return None
+        """The next letter and its sender, if one has come. To leave it, put it back in `unread`."""
+        if self.inlets and not self.unread:
+            for inlet in self.inlets.values():
+                inlet.deliver(self._keepers)
+        return self._next()
 
     def poll(self) -> bool:
         """Deliver one letter; return whether there was one."""
-        if received := self.receive():
-            self.handlers[received[1][0]](*received)
+        if self.inlets and not self.unread:
+            for inlet in self.inlets.values():
+                if inlet.deliver(self.handlers):
+                    return True
+        if received := self._next():
+            if receipt := self.handlers[received[1][0]](*received):
+                self.acknowledge(received[0], receipt)
             return True
         if self._sending or self._transfers:
             self._reap()
+        if self.outlets:
+            for outlet in self.outlets.values():
+                outlet.collect()
         return False
+
+    def counts(self) -> tuple[int, int]:
+        """How many letters have been sent, and how many received."""
+        return (
+            self._sent + sum(outlet.count for outlet in self.outlets.values()),
+            self._received + sum(inlet.count for inlet in self.inlets.values()),
+        )
 
     def busy(self) -> bool:
         return bool(self._sending or self._transfers or self.unread)
 
     def close(self) -> None:
-        self.handlers.clear()
-        self.note_handlers.clear()
+        self.on_receipt = _ignore
+        for table in self.handlers, self._keepers, self.note_handlers, self.outlets, self.inlets:
+            table.clear()
+
+    def _invite(self, rank: int) -> None:
+        del self._until_ring[rank]
+        if len(self.outlets) < _MOST_RINGS and (room := segment.create(RING_BYTES)):
+            self.send(rank, bytes([_INVITATION]) + json.dumps(room.address).encode())
+            self.outlets[rank] = Outlet(room, self.on_receipt)
+
+    def _next(self) -> tuple[int, bytearray] | None:
+        while not self.unread:
+            if (message := self._probe()) is None:
+                return None
+            source, letter = self._status.source, bytearray(self._status.Get_count())
+            message.Recv(letter)
+            self._received += 1
+            if source in self.inlets:
+                self.inlets[source].make_way(self._keepers)
+            elif letter[0] > _INVITATION:
+                return source, letter
+            self._keep(source, letter)
+        return self.unread.popleft()
+
+    def _keep(self, source: int, letter: bytearray) -> None:
+        """Queue a letter for later, unless it is the mailbox's own."""
+        kind = letter[0]
+        if kind > _INVITATION:
+            self.unread.append((source, letter))
+        elif kind < _INVITATION:
+            self._fragments.setdefault(source, bytearray()).extend(letter[1:])
+            if kind == _LAST_FRAGMENT:
+                self.unread.append((source, self._fragments.pop(source)))
+        elif len(self.inlets) < _MOST_RINGS and (memory := segment.attach(json.loads(letter[1:]))):
+            self.inlets[source] = Inlet(memory, source)
+            self.inlets[source].make_way(self._keepers)
 
     def _reap(self) -> None:
         while self._sending and self._sending[0].Test():
@@ -117,3 +193,6 @@ class Mailbox:
     def _read_note(self, source: int, letter: bytearray) -> None:
         topic, fields = json.loads(letter[1:])
         self.note_handlers[topic](source, **fields)
+
+    def _read_receipt(self, source: int, letter: bytearray) -> None:
+        self.on_receipt(_RECEIPT_FORM.unpack(letter)[1])

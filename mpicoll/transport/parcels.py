@@ -5,140 +5,110 @@ through a segment that the receiver reads while the sender is still writing it.
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ..arrays import Array, DType
 from ..buffers import as_bytes, snapshot
-from . import segment
-from .mail import PARCEL, RECEIPT, Mailbox
-from .node import DATA_OFFSET
+from .mail import LONGEST, PARCEL, Mailbox
+from .ring import RECEIPT
+from .room import PIECE, Room
 
-_HEADER = struct.Struct("<BBxxIq")  # the kind of letter, the carrier, the label's length, the id
-_RECEIPT = struct.Struct("<Bq")
-_ADDRESS = struct.Struct("<5Q")
+# A parcel's letter is its head, its id, then the data or a segment's address. The head is this
+# header (the kind of letter, the carrier, the head's length) and the label.
+HEADER = struct.Struct("<BBxxI")
+ID = RECEIPT
 OFFERED, INSIDE, BODY, SEGMENT = range(4)
 
 _LARGEST_INSIDE = 8 << 10
-_PIECE = 128 << 10
 _MOST_SEGMENTS = 8
 _MOST_IDLE_BYTES = 256 << 20
 
 
-def pad(label: bytes) -> bytes:
-    """Lengthen a label so that the data after it is aligned."""
-    return label + b" " * (-len(label) % 16)
+@lru_cache(1024)
+def _head(carrier: int, label: bytes) -> bytes:
+    label += b" " * (-len(label) % 16)  # so that the data is aligned
+    return HEADER.pack(PARCEL, carrier, HEADER.size + len(label)) + label
 
 
-def unpack(letter: bytearray) -> tuple[int, int, bytes, int]:
-    """A parcel's carrier, id and label, and where the rest of its letter begins."""
-    _, carrier, length, id = _HEADER.unpack_from(letter)
-    return carrier, id, bytes(letter[16 : 16 + length]), 16 + length
-
-
-class Inflow:
-    """Copies out of a segment, which begins with the number of bytes that are written so far."""
-
-    def __init__(self, memory: memoryview, target: Array) -> None:
-        self._written = memory[:8].cast("q")
-        self._data = memory[DATA_OFFSET:]
-        self._target, self._copied = target.data, 0
-
-    def pull(self) -> bool:
-        """Return whether all has come."""
-        while (written := self._written[0]) > self._copied:
-            if segment.fence:
-                segment.fence()
-            self._target[self._copied : written] = self._data[self._copied : written]
-            self._copied = written
-        return self._copied == len(self._target)
+def wrapper(label: bytes, nbytes: int) -> Callable[[int, bytes], bytes] | None:
+    """Makes a whole letter of an id and the data, if that is short enough to need no fragments."""
+    head = _head(INSIDE, label)
+    if len(head) + ID.size + nbytes > LONGEST:
+        return None
+    return partial(struct.Struct(f"<{len(head)}sq{nbytes}s").pack, head)
 
 
 class Parcels:
-    def __init__(self, mail: Mailbox, nodes: Array, on_receipt: Callable[[int], None]) -> None:
-        self._mail, self._on_receipt = mail, on_receipt
-        self._nodes = nodes.data
-        self._node = self._nodes[mail.comm.Get_rank()]
-        self._idle: list[segment.Segment] = []
-        self._in_use: dict[int, tuple[segment.Segment, int]] = {}
-        self._attached: dict[tuple[int, ...], memoryview] = {}
-        mail.handlers[RECEIPT] = self._read_receipt
+    def __init__(self, mail: Mailbox, neighbours: Iterable[int]) -> None:
+        self._mail, self._neighbours = mail, set(neighbours)
+        self._idle: list[Room] = []
+        self.in_use: dict[int, Room] = {}
+        self._attached: dict[bytes, Room] = {}
 
     def offer(self, to: int, id: int, label: bytes) -> None:
         """Send the label alone."""
-        self._mail.send(to, _HEADER.pack(PARCEL, OFFERED, len(label), id) + label)
+        self._send(to, id, OFFERED, label)
 
     def ship(self, to: int, id: int, label: bytes, x: Array, dtype: DType, owned: bool) -> None:
         """Send `x` as `dtype`. Unless it is `owned`, the caller may change it afterwards."""
         nbytes = x.nbytes
-        if nbytes <= _LARGEST_INSIDE:
-            data = (x if x.dtype is dtype else x.astype(dtype)).tobytes()
-            self._mail.send(to, _HEADER.pack(PARCEL, INSIDE, len(label), id) + label + data)
-            return
-        if self._nodes[to] == self._node and (room := self._segment_for(nbytes)):
-            self._in_use[id] = room, nbytes
-            self._stream(to, id, label, as_bytes(x.astype(dtype, "C", copy=False)), room)
+        # A segment beats fragments, but is not worth making for a rank that gets few parcels.
+        near = (
+            to in self._neighbours
+            if nbytes > _LARGEST_INSIDE
+            else nbytes > LONGEST and to in self._mail.outlets
+        )
+        if near and (room := self._room_for(nbytes)):
+            self.in_use[id] = room
+            announce = partial(self._send, to, id, SEGMENT, label, room.address)
+            room.write(as_bytes(x.astype(dtype, "C", copy=False)).data, announce)
+        elif nbytes <= _LARGEST_INSIDE:
+            self._send(to, id, INSIDE, label, x.astype(dtype, copy=False).tobytes())
         else:
             self._send_body(to, id, label, as_bytes(x if owned else snapshot(x, dtype)))
 
-    def reship(self, to: int, id: int, label: bytes) -> None:
+    def reship(self, to: int, id: int, label: bytes, nbytes: int) -> None:
         """Send by MPI what the receiver could not read from its segment."""
-        room, nbytes = self._in_use[id]
-        self._send_body(to, id, label, np.frombuffer(room.memory, np.uint8, nbytes, DATA_OFFSET))
+        self._send_body(to, id, label, np.frombuffer(self.in_use[id].data, np.uint8, nbytes))
 
-    def attach(self, letter: bytearray, at: int) -> memoryview | None:
-        address = _ADDRESS.unpack_from(letter, at)
-        memory = self._attached.get(address)
-        if memory is None and (memory := segment.attach(address)):
-            while self._attached and _too_many([len(m) for m in self._attached.values()]):
+    def attach(self, letter: bytearray, at: int) -> Room | None:
+        address = bytes(letter[at:])
+        room = self._attached.get(address)
+        if room is None and (room := Room.attach(address)):
+            while self._attached and _too_many(self._attached.values()):
                 del self._attached[next(iter(self._attached))]
-            self._attached[address] = memory
-        return memory
+            self._attached[address] = room
+        return room
 
-    def acknowledge(self, to: int, id: int) -> None:
-        self._mail.send(to, _RECEIPT.pack(RECEIPT, id))
+    def release(self, id: int) -> None:
+        """Take back the segment of a parcel that has been received."""
+        self._idle.append(self.in_use.pop(id))
+        while _too_many(self._idle):
+            del self._idle[0]
 
     def trim(self) -> None:
         self._idle.clear()
         self._attached.clear()
 
+    def _send(self, to: int, id: int, carrier: int, label: bytes, rest: bytes = b"") -> None:
+        self._mail.send(to, _head(carrier, label) + ID.pack(id) + rest)
+
     def _send_body(self, to: int, id: int, label: bytes, data: Array) -> None:
-        self._mail.send(to, _HEADER.pack(PARCEL, BODY, len(label), id) + label)
+        self._send(to, id, BODY, label)
         self._mail.send_body(to, data)
 
-    def _stream(self, to: int, id: int, label: bytes, data: Array, room: segment.Segment) -> None:
-        written = room.memory[:8].cast("q")
-        target, source = room.memory[DATA_OFFSET : DATA_OFFSET + len(data)], data.data
-        written[0] = 0
-        header = _HEADER.pack(PARCEL, SEGMENT, len(label), id)
-        if segment.fence:
-            segment.fence()
-        self._mail.send(to, header + label + _ADDRESS.pack(*room.address))
-        piece = max(_PIECE, len(data) // 64)
-        for start in range(0, len(data), piece):
-            target[start : start + piece] = source[start : start + piece]
-            if segment.fence:
-                segment.fence()
-            written[0] = min(start + piece, len(data))
-
-    def _segment_for(self, nbytes: int) -> segment.Segment | None:
-        needed = max(nbytes, _PIECE) + DATA_OFFSET
+    def _room_for(self, nbytes: int) -> Room | None:
+        needed = max(nbytes, PIECE)
         for room in reversed(self._idle):
-            if needed <= len(room.memory) <= 2 * needed:
+            if needed <= room.nbytes <= 2 * needed:
                 self._idle.remove(room)
                 return room
         # Each holds a file descriptor open.
-        return segment.create(needed + needed // 8) if len(self._in_use) < _MOST_SEGMENTS else None
-
-    def _read_receipt(self, source: int, letter: bytearray) -> None:
-        id = _RECEIPT.unpack(letter)[1]
-        if id in self._in_use:
-            self._idle.append(self._in_use.pop(id)[0])
-            while _too_many([len(room.memory) for room in self._idle]):
-                del self._idle[0]
-        self._on_receipt(id)
+        return Room.create(needed + needed // 8) if len(self.in_use) < _MOST_SEGMENTS else None
 
 
-def _too_many(sizes: list[int]) -> bool:
-    return len(sizes) > _MOST_SEGMENTS or sum(sizes) > _MOST_IDLE_BYTES
+def _too_many(rooms: Collection[Room]) -> bool:
+    return len(rooms) > _MOST_SEGMENTS or sum([room.nbytes for room in rooms]) > _MOST_IDLE_BYTES

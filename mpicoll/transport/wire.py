@@ -88,7 +88,7 @@ class WireBoard(Board):
             if received := mail.receive():
                 source, letter = received
                 if not letter.startswith(address):
-                    mail.unread.append(received)
+                    mail.unread.appendleft(received)
                     break
                 self._inboxes[source].append(letter)
                 if self.verdict() is not None:

@@ -56,8 +56,12 @@ def use_much(keys, groups, scopes):
     def whole_scope(turn):
         with mpicoll.init() as other:
             CollectiveGather.create(other, turn, 2, 1, 1).wait()
+            for _ in range(10):
+                XlaSend.create(other, turn, "enough for a ring", to=1 - other.rank)
+                XlaRecv.create(other, None, "enough for a ring").wait()
 
-    for step, turns in (key, keys), (channel, keys // 3), (group, groups), (whole_scope, scopes):
+    names = keys // 20_000 * 5 * 1024  # caches are emptied when full, so compare like with like
+    for step, turns in (key, keys), (channel, names), (group, groups), (whole_scope, scopes):
         assert_flat(step, turns)
 
 
@@ -109,26 +113,30 @@ def use_shared_memory(scope):
         assert np.array_equal(XlaRecv.create(scope, None, name).tensor(), x)
         send.wait()
     group.close()
+    for step in range(50):
+        send = XlaSend.create(scope, np.full(600, step), "many", to=1 - scope.rank)
+        assert XlaRecv.create(scope, None, "many").tensor().tolist() == [step] * 600
+        send.wait()
 
 
 def lack_shared_memory():
-    scope = mpicoll.init()
+    scopes = [mpicoll.init() for _ in range(4)]
     # Reserving more than this fails, as it does on a full file system.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for most in 3_200_000, 0:  # room for a group but not for its results; no room
         resource.setrlimit(resource.RLIMIT_FSIZE, (most, limits[1]))
-        use_shared_memory(scope)
+        use_shared_memory(scopes.pop())
     resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     # As when the ranks are in different containers, where an address leads somewhere else.
     real = os.getpid
-    os.getpid = lambda: 0 if scope.rank == 0 else real()
-    use_shared_memory(scope)
+    os.getpid = lambda: 0 if scopes[0].rank == 0 else real()
+    use_shared_memory(scopes.pop())
     os.getpid = real
 
     os.environ["MPICOLL_SHM_DIR"] += "/missing"
-    use_shared_memory(scope)
+    use_shared_memory(scopes.pop())
 
 
 def test_shared_memory_that_is_full_unreachable_or_missing(tmp_path):

@@ -265,3 +265,22 @@ def block_in_own_calls():
 @pytest.mark.parametrize("name", ["together, no thread", "apart, no thread"])
 def test_polling_never_blocks_on_a_rank_that_is_in_its_own_mpi_call(name):
     succeed(block_in_own_calls, 2, env=setting(name, 2))
+
+
+def send_much_and_then_block_in_mpi():
+    from mpi4py import MPI
+
+    scope = mpicoll.init(timeout_seconds=20)
+    for count in 20, 500:  # the first burst sets up a ring, and the second overflows it
+        if scope.rank == 0:
+            for step in range(count):
+                mpicoll.XlaSend.create(scope, step, "burst", to=1)
+        else:
+            time.sleep(0.1)
+            found = [mpicoll.XlaRecv.create(scope, None, "burst").tensor() for _ in range(count)]
+            assert found == list(range(count))
+        MPI.COMM_WORLD.Barrier()
+
+
+def test_small_messages_need_no_further_call_by_their_sender():
+    succeed(send_much_and_then_block_in_mpi, 2, env=setting("together, no thread", 2))

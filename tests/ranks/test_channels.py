@@ -28,6 +28,57 @@ def test_messages_arrive_in_order(scope, to, source):
         send.wait()
 
 
+def test_order_holds_while_bursts_overflow_shared_memory(scope):
+    """Senders run ahead by up to 100 messages, of every size that travels differently."""
+    random, everyone = np.random.default_rng(0), range(scope.size)
+    for burst in random.choice([1, 1, 1, 3, 31, 33, 100], 25):
+        lengths = random.choice([1, 1, 1, 1, 480, 520, 1100, 20_000], burst)
+        early = [XlaRecv.create(scope, None, "burst", source=rank) for rank in everyone]
+        sends = [
+            XlaSend.create(scope, np.full(length, 1000 * scope.rank + step), "burst", to=rank)
+            for step, length in enumerate(lengths)
+            for rank in everyone
+        ]
+        for rank in everyone:
+            for step, length in enumerate(lengths):
+                receive = XlaRecv.create(scope, None, "burst", source=rank) if step else early[rank]
+                assert_same(receive.tensor(), np.full(length, 1000 * rank + step))
+        for send in sends:
+            send.wait()
+
+
+def test_a_channel_in_steady_use_still_checks_each_message(scope):
+    after, before = (scope.rank + 1) % scope.size, (scope.rank - 1) % scope.size
+
+    def relay(x, name="steady", dtype="i8"):
+        receive = XlaRecv.create(scope, dtype, name, source=before)
+        XlaSend.create(scope, x, name, to=after)
+        return receive.tensor()
+
+    kept = [relay(np.array([step, 7])) for step in range(80)]
+    kept[-1][1] = 8
+    assert np.array_equal(kept, [[step, 7 + (step == 79)] for step in range(80)])
+    assert relay(np.array([[1], [2]])).tolist() == [[1], [2]]
+    assert relay(np.array([1, 2], ">i8")).tolist() == [1, 2]
+    assert relay(np.arange(4)[::-2]).tolist() == [3, 1]
+    with pytest.raises(mpicoll.MismatchError, match="sent float64"):
+        relay(np.array([1.5, 2.5]))
+    assert XlaRecv.create(scope, "f8", "steady", source=before).tensor().tolist() == [1.5, 2.5]
+
+    unwanted = XlaSend.create(scope, np.array([5, 5]), "steadz", to=after)
+    assert relay(np.array([6, 6])).tolist() == [6, 6]
+    assert not unwanted.done()
+    scope.world.barrier()
+    assert XlaRecv.create(scope, "i8", "steadz", source=before).tensor().tolist() == [5, 5]
+    unwanted.wait()
+
+    scope.close()
+    with pytest.raises(mpicoll.InvalidArgumentError, match="closed"):
+        XlaSend.create(scope, np.array([1, 2]), "steady", to=after)
+    with pytest.raises(mpicoll.InvalidArgumentError, match="closed"):
+        XlaRecv.create(scope, "i8", "steady", source=before)
+
+
 def test_everyone_sends_much_and_only_then_receives(scope):
     after = (scope.rank + 1) % scope.size
     sends = [XlaSend.create(scope, np.full(1 << 18, step), "big", to=after) for step in range(16)]
