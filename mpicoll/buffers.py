@@ -10,6 +10,7 @@ from .arrays import Array, DType, Shape
 
 SMALLEST_RECYCLED = 1 << 20  # malloc recycles smaller blocks without page faults by itself
 _BUDGET = 256 << 20
+BYTE = np.dtype(np.uint8)  # NumPy takes far longer to read the type than the dtype
 
 
 def own(dtype: DType) -> DType:
@@ -70,7 +71,14 @@ def snapshot(array: Array, dtype: DType) -> Array:
 
 def as_bytes(array: Array) -> Array:
     """The bytes of a C-contiguous array, as a flat view."""
-    return np.ndarray(array.nbytes, np.uint8, array)
+    return np.ndarray(array.nbytes, BYTE, array)
+
+
+def may_overlap(one: Array, other: Array) -> bool:
+    # Having no base is not enough: f2py, for one, wraps foreign memory without giving it one.
+    if one.flags.owndata and other.flags.owndata:
+        return one is other
+    return np.may_share_memory(one, other)
 
 
 def trim() -> None:

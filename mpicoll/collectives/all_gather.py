@@ -1,6 +1,7 @@
 """Every member gets all members' arrays, joined on axis 0."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from ..arrays import Array, Shape, as_pattern
@@ -38,9 +39,12 @@ class AllGather(Shareable):
         return copier(table.reshape(self.result))
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
+        return self._join(x, out, self.result, self._bounds)
+
+    @cached_property
+    def _bounds(self) -> Sequence[int]:
         size, nbytes = self.link.size, self.nbytes
-        bounds = range(0, nbytes * size + 1, nbytes) if nbytes else [0] * (size + 1)
-        return self._join(x, out, self.result, bounds)
+        return range(0, nbytes * size + 1, nbytes) if nbytes else [0] * (size + 1)
 
     def _join(
         self, x: Array, out: Array | None, shape: Shape, bounds: Sequence[int]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Shape, as_array, as_option, check_out, describe
+from ..buffers import may_overlap
 from ..errors import InvalidArgumentError
-from ..xla.layout import may_overlap
 from ..xla.scatter import COMBINERS, combining_ufunc, literals_fit
 from .rows import Row
 

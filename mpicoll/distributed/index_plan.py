@@ -12,11 +12,10 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, as_int_in
-from ..buffers import as_bytes, snapshot
+from ..buffers import as_bytes, may_overlap, snapshot
 from ..caches import keep
 from ..collectives.reduction import QUIET
 from ..runtime.plan import Call, deliver
-from ..xla.layout import may_overlap
 from .arguments import gather_arguments, in_range, read_indices, scatter_arguments, workable
 from .caller import Caller
 from .reading import Readings

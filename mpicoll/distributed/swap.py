@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..arrays import Array
-from ..buffers import as_bytes, empty
+from ..buffers import BYTE, as_bytes, empty
 from ..runtime.plan import Call, Link, Plan, Reader
 from ..runtime.terms import Terms
 from ..transport.steps import Steps
 from .caller import Caller
 
-_BYTE = np.dtype(np.uint8)
 _LINE = 64  # members' slots on the board share no cache line
 
 # Fills the outbox that it was made for from a call's input.
@@ -104,7 +103,7 @@ class Swap(Plan):
         self._inbox = inbox
         self._boxes: tuple[Pack, dict[int, Array], dict[int, Array], Any] | None = None
         self.nbytes = -(-traffic.largest * unit // _LINE) * _LINE
-        self.shape, self.dtype = (self.nbytes,), _BYTE
+        self.shape, self.dtype = (self.nbytes,), BYTE
         self.rides = not self.nbytes or (
             self.hint == "auto" and link.can_ride(self.nbytes * link.size, self.hint)
         )
@@ -151,7 +150,7 @@ class Swap(Plan):
         return self._inbox
 
     def _allocate(self, units: int) -> Array:
-        return empty((units * self._unit,), _BYTE)
+        return empty((units * self._unit,), BYTE)
 
     def _cut(self, box: Array, spans: dict[int, tuple[int, int]]) -> dict[int, Array]:
         return {peer: box[a * self._unit : b * self._unit] for peer, (a, b) in spans.items()}

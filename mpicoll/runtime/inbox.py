@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ..arrays import Array, DType, Pattern
-from ..buffers import empty
+from ..buffers import BYTE, empty
 from ..transport import parcels
 from ..transport.mail import PARCEL
 from ..transport.ring import Inlet
@@ -18,8 +18,6 @@ from ..transport.room import PIECE, Inflow
 from ..transport.steps import LOCK
 from .census import Census
 from .endpoints import Address, Message, Name, Receive, read_label
-
-_BYTE = np.dtype(np.uint8)
 
 _Peer = TypeVar("_Peer")
 _Item = TypeVar("_Item")
@@ -133,7 +131,7 @@ class Inbox:
         message.asked = True
         if message.room:
             nbytes = message.label.nbytes
-            inflow = Inflow(message.room, data := empty((nbytes,), _BYTE))
+            inflow = Inflow(message.room, data := empty((nbytes,), BYTE))
             try:
                 if inflow.pull(self._glances):
                     message.data = data
@@ -177,7 +175,7 @@ class Inbox:
         if label.carrier == parcels.INSIDE:
             message.data, message.start = letter, label.start
         elif label.carrier == parcels.BODY:
-            message.asked, body = True, empty((label.nbytes,), _BYTE)
+            message.asked, body = True, empty((label.nbytes,), BYTE)
             self._hub.mail.receive_body(source, body, partial(self._arrived, message, body))
         else:
             message.asked = False

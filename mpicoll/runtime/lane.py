@@ -20,7 +20,7 @@ from .shelf import Shelf
 from .terms import Terms, settle
 
 _MOST_PLANS = 512
-_SPINS = 500
+_SPINS, _GLANCES = 500, (None,) * 3000
 _MOST_PAIRWISE = 8  # beyond this many members, the node route's cell for each pair is too small
 STAMP_MASK = (1 << STAMP_BITS) - 1
 
@@ -34,6 +34,7 @@ class Lane:
         self._node: Route | None = None
         board.spins = range(0 if hub.layout.crowded else _SPINS)
         if isinstance(board, NodeBoard):
+            board.glances = () if hub.layout.crowded else _GLANCES
             few = 1 < self.size <= direct.MOST_MEMBERS
             self._node = direct.DirectRoute(board) if few else NodeRoute(board)
         self._timed = False

@@ -61,6 +61,8 @@ class Ordered:
     def drive(self, call: Call, lane: Lane, steps: Steps[Any]) -> Any:
         """Run the rest of an op, and give back the item that its caller took from `idle`."""
         group, turn = self.group, None
+        ends: list[Any] = []
+        steps = _keeping(steps, ends)
         try:
             with LOCK:
                 if group.hub.trace or group.failure:
@@ -68,9 +70,10 @@ class Ordered:
                 else:
                     # Within a node, most ops end without one pause.
                     try:
-                        next(steps)
-                    except StopIteration as end:
-                        return end.value
+                        for _ in steps:
+                            break
+                        else:
+                            return ends[0]
                     except Error as error:
                         raise group.labelled(error, call.terms.op) from None
                     turn = self._begin_wait(call, lane, steps)
@@ -96,6 +99,12 @@ class Ordered:
             turn.stepper.stop()
             refusal = turn.call.error and self.group.labelled(turn.call.error, turn.name)
             turn.end(None, None, refusal or self.group.error(turn.label(), None))
+
+
+def _keeping(steps: Steps[Any], ends: list[Any]) -> Steps[Any]:
+    """Leave the result in `ends` too, as catching StopIteration is slow with cold caches."""
+    ends.append((yield from steps))
+    return ends[0]
 
 
 class _Turn(Collective):

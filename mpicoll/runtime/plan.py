@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from ..arrays import Array, DType, Shape, check_out
-from ..buffers import empty, own, snapshot
+from ..buffers import empty, may_overlap, own, snapshot
 from ..errors import Error
 from ..transport.interfaces import Route
 from ..transport.steps import Steps
@@ -106,15 +106,15 @@ class Plan:
         # The gaps of a structured `out` may be other fields of the array that it is a view of.
         if out is None or not out.flags.carray or out.dtype != self.dtype or self.dtype.names:
             return source, empty(shape, self.dtype)
-        if not (in_place and source is out) and np.may_share_memory(source, out):
+        if not (in_place and source is out) and may_overlap(source, out):
             source = snapshot(source, self.dtype)
-        return source, np.asarray(out)
+        return source, out if type(out) is np.ndarray else np.asarray(out)
 
 
 def deliver(target: Array, out: Array | None) -> Array:
     if out is None or out is target:
         return target
-    if not np.may_share_memory(target, out):
+    if not may_overlap(target, out):
         out[...] = target
     return out
 

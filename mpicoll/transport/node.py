@@ -23,6 +23,7 @@ _PAGE = 4096
 DATA_OFFSET = 2048 + 16
 _PIECE = 256 << 10  # with its source and its target, a piece stays in the core's cache
 _MORE = 2
+_MOST_WATCHED = 4  # of more members, a copy of the whole row is the quicker look
 
 
 def _slot_bytes(size: int) -> int:
@@ -40,6 +41,8 @@ def board_bytes(size: int) -> int:
 
 
 class NodeBoard(Board):
+    glances: Sequence[None] = ()  # like `spins`, for one flag
+
     def __init__(self, memory: memoryview, ranks: Sequence[int], rank: int) -> None:
         self.ranks, self.rank, self.turn = ranks, rank, 0
         size = self.size = len(ranks)
@@ -53,6 +56,8 @@ class NodeBoard(Board):
         self.flags = [row.cast("Q") for row in rows]
         # Compare only copies. memcmp reads a differing byte again, and by then it may be equal.
         self._snapshots = [row.tobytes for row in rows]
+        self._watched = [m for m in range(size) if m != rank] if size <= _MOST_WATCHED else []
+        self.spare = halves[0][: at - 8 * size]  # zeroed, and of no use to the board
         self._complete = [bytes([phase + 1]) * size for phase in range(PHASES)]
 
     @staticmethod
@@ -84,13 +89,27 @@ class NodeBoard(Board):
                 return True
         return False
 
-    def meet(self) -> Iterable[Pause]:
-        """As `collect`, where the verdict is of no interest. It makes no generator if it can."""
-        if not self.spin():
-            return self.collect()
+    def agree_at_once(self, stamp: int) -> bool:
+        """Post, and watch a few members' flags for the same. If not, the caller must `collect`."""
+        turn = self.turn
+        flags, flag = self.flags[turn & 1], stamp << 8 | (turn & 3) + 1
         if fence:
             fence()
-        return ()
+        flags[self.rank] = flag
+        self.turn = turn + 1
+        for member in self._watched:
+            for _ in self.glances:
+                if flags[member] == flag:
+                    break
+            else:
+                return False
+        if fence:
+            fence()
+        return self.size <= _MOST_WATCHED
+
+    def meet(self) -> Iterable[Pause]:
+        """Vote, where the verdict is of no interest. It makes no generator if it can."""
+        return () if self.agree_at_once(0) else self.collect()
 
     def stamps(self) -> list[int]:
         """Every member's stamp in the round that has just ended."""
@@ -124,7 +143,6 @@ class NodeRoute(Route):
         if len(whole) <= board.capacity:
             side = board.sides[board.turn & 1]
             side[bounds[self.rank] : bounds[self.rank + 1]] = mine
-            board.post(0)
             yield from board.meet()
             whole[...] = side[: len(whole)]
             return
@@ -135,7 +153,7 @@ class NodeRoute(Route):
             slots[self.rank, : len(own)] = own
             board.post(0)
             parts[self.rank][start : start + piece] = slots[self.rank, : len(own)]
-            yield from board.meet()
+            yield from board.collect()
             for member, part in enumerate(parts):
                 if member != self.rank:
                     target = part[start : start + piece]
@@ -149,7 +167,6 @@ class NodeRoute(Route):
             part = whole[start : start + piece]
             slot = board.sides[board.turn & 1][: len(part)]
             if source is None:
-                board.post(0)
                 yield from board.meet()
                 part[...] = slot
                 continue
@@ -157,7 +174,7 @@ class NodeRoute(Route):
             board.post(0)
             if target is not None:
                 target[start : start + piece] = slot
-            yield from board.meet()
+            yield from board.collect()
 
     def all_reduce(self, mine: Array, total: Array, fold: Fold) -> Steps[None]:
         """Each member folds its share of a piece, in rank order, and shows it to the others."""
@@ -170,7 +187,6 @@ class NodeRoute(Route):
             table, folded = tables[board.turn & 1], tables[~board.turn & 1][0, : len(own)]
             table[rank, :low] = own[:low]
             table[rank, high : len(own)] = own[high:]
-            board.post(0)
             yield from board.meet()
             terms = list(table[:, low:high])
             terms[rank] = own[low:high]
@@ -178,7 +194,6 @@ class NodeRoute(Route):
             fold(terms[0], terms[1], share)
             for term in terms[2:]:
                 fold(share, term, share)
-            board.post(0)
             yield from board.meet()
             result[...] = folded
 
@@ -202,7 +217,7 @@ class NodeRoute(Route):
                 part, at = data[start:stop], (peer - (peer > rank)) * cell
                 slots[rank, at : at + len(part)] = part
             board.post(last if longest <= stop else _MORE)
-            yield from board.meet()
+            yield from board.collect()
             stamps = board.stamps()
             finished = _MORE not in stamps
             for peer, data in receives.items():

@@ -7,12 +7,13 @@ from typing import Any, Final
 import numpy as np
 
 from ..arrays import Array, Shape, as_array, as_option, check_out
+from ..buffers import may_overlap
 from ..caches import keep
 from ..proto import GatherDimensionNumbers
 from .addressing import IndexVectors, as_indices
 from .gather_kernels import RowKernel, Run, WindowKernel, filling
 from .geometry import size_picker
-from .layout import Layout, may_overlap
+from .layout import Layout
 from .rules import GATHER, gather_geometry, read_slice_sizes, serialized
 
 MAX_PLANS = 128

@@ -90,12 +90,6 @@ def raw(size: int) -> DType:
     return np.dtype((np.void, size))
 
 
-def may_overlap(out: Array, array: Array) -> bool:
-    if out.base is None and array.base is None:  # each owns its memory
-        return out is array
-    return np.may_share_memory(out, array)
-
-
 def _extent(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """How many bytes of an array's range of addresses lie below its first element, and in all."""
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]

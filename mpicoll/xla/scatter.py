@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, DType, as_array, as_option, check_out, native
+from ..buffers import may_overlap
 from ..errors import InvalidArgumentError
 from .addressing import IndexVectors, as_indices
-from .layout import may_overlap
 from .rules import SCATTER, scatter_geometry, serialized
 from .scatter_kernels import choose_kernel
 

@@ -6,7 +6,8 @@ import pytest
 from samples import assert_same, sample, samples
 
 import mpicoll
-from mpicoll.transport import direct, mpi
+from mpicoll.transport import mpi
+from mpicoll.transport.neighbour import Neighbour
 
 NESTED = np.dtype([("id", "u1"), ("at", "f8", (2,)), ("in", [("t", "M8[s]")])], align=True)
 NUMBERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g", "c8", "c16"]
@@ -213,28 +214,43 @@ def test_messages_beyond_mpis_count_limit_are_cut(scope, world, monkeypatch):
     assert_same(through_a_channel(scope, mine), inputs[world.rank - 1])
 
 
+def refuse(*arguments):
+    return False
+
+
 def test_large_arrays_arrive_where_direct_copies_are_forbidden(scope, monkeypatch):
     if scope.rank == 0:
-        monkeypatch.setattr(
-            direct, "_READ", "sched_yield"
-        )  # a call that never reads what it is asked
+        monkeypatch.setattr(Neighbour, "copy", refuse)
     world, inputs = scope.group(1, scope.size), samples(scope.size, 200_004)
     mine, ring = inputs[world.rank], [(r, (r + 1) % world.size) for r in range(world.size)]
     assert_same(world.all_gather(mine), np.concatenate(inputs))
     assert_same(world.broadcast(mine), inputs[0])
+    assert_same(world.all_reduce(mine), sum(inputs))
     assert_same(world.permute(mine, ring), inputs[world.rank - 1])
 
 
-def test_a_direct_copy_that_fails_raises_on_all_and_is_not_tried_again(world, monkeypatch):
-    x = np.ones(200_000)
-    world.all_gather(x)
-    if not getattr(world._team.ordered.lane._node, "_pids", None):
+@pytest.mark.parametrize("op", ["all_gather", "broadcast", "all_reduce"])
+def test_a_direct_copy_that_fails_raises_on_all_and_is_not_tried_again(world, monkeypatch, op):
+    method, x = getattr(world, op), np.arange(200_000)
+    expected = method(x)
+    if not getattr(world._team.ordered.lane._node, "_peers", None):
         pytest.skip("makes no direct copies")
     if world.rank == 0:
-        monkeypatch.setattr(direct, "_READ", "sched_yield")
+        monkeypatch.setattr(Neighbour, "copy", refuse)
     with pytest.raises(mpicoll.Error, match="refused a copy"):
-        world.all_gather(x)
-    assert world.all_gather(x).sum() == x.size * world.size
+        method(x)
+    assert_same(method(x), expected)
+
+
+@pytest.mark.parametrize("length", [33_000, 270_001, 1_100_003])
+def test_large_arrays_in_place_and_apart(world, length):
+    inputs = samples(world.size, length)
+    mine = inputs[world.rank]
+    assert_same(world.all_gather(mine), np.concatenate(inputs))
+    assert_same(world.broadcast(mine, world.size - 1), inputs[-1])
+    assert_same(world.all_reduce(mine, "max"), np.max(inputs, axis=0))
+    total = sum(inputs)
+    assert_same(world.all_reduce(mine, out=mine), total)
 
 
 def test_a_kept_slice_of_a_large_result_is_never_reused(world):
