@@ -63,7 +63,7 @@ def empty(shape: Shape, dtype: DType) -> Array:
 def snapshot(array: Array, dtype: DType) -> Array:
     """A private copy in C order, in the byte order of `dtype`."""
     if array.nbytes < SMALLEST_RECYCLED:
-        return array.astype(own(dtype), "C")
+        return array.astype(own(dtype) if dtype.names else dtype, "C")
     copy = empty(array.shape, dtype)
     copy[...] = array
     return copy

@@ -9,7 +9,7 @@ from numpy import ndarray
 from ..arrays import Array, DType, as_array, as_dtype, as_int_in, as_pattern, native
 from ..caches import is_constant, keep
 from ..errors import InvalidArgumentError
-from .op import Op
+from .op import Op, new_op
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ..scope import Scope
 
 _MOST_KEPT = 1024
-_new = object.__new__  # Op.__init__ sees many types, which makes it slow
 
 
 class _ChannelOp(Op):
@@ -79,7 +78,7 @@ class XlaSend(_ChannelOp):
                 keep(outbox.envelopes, passed, envelope, _MOST_KEPT)
         if scope._hub.only_thread:
             scope._hub.check_thread("XlaSend")
-        op = _new(cls)
+        op = new_op(cls)
         op._work, op._scope = outbox.send(envelope, x), scope
         return op
 
@@ -124,7 +123,7 @@ class XlaRecv(_ChannelOp):
             keep(inbox.addresses, passed if is_constant(passed) else key, address, _MOST_KEPT)
         if scope._hub.only_thread:
             scope._hub.check_thread("XlaRecv")
-        op = _new(cls)
+        op = new_op(cls)
         op._work, op._scope = inbox.receive(address), scope
         return op
 

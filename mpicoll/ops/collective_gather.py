@@ -56,7 +56,7 @@ class CollectiveGather(KeyedOp):
 
     def data(self) -> Array:
         """Wait, and return the result: the same private array on every call."""
-        result = self._work.outcome()
+        result = self._work.queue.outcome(self._work)
         array: Array = result if type(result) is np.ndarray else result.array
         return array
 

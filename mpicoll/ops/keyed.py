@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from numpy import ndarray
+
 from ..arrays import Array, DType, as_int_in
 from ..errors import Error, MismatchError
 from ..runtime.plan import NOTHING, Call
 from ..scope import Scope, as_key
-from .op import Op
+from .op import Op, new_op
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..runtime.keyed import Ticket
+    from ..runtime.team import Team
 
 _Self = TypeVar("_Self", bound="KeyedOp")
 
@@ -35,7 +38,7 @@ class KeyedOp(Op):
 
     def data(self) -> Array:
         """Wait, and return the result: the same private array on every call."""
-        result: Array = self._work.outcome()
+        result: Array = self._work.queue.outcome(self._work)
         return result
 
     def _foresee(self) -> tuple[DType | None, Any]:
@@ -47,33 +50,45 @@ class KeyedOp(Op):
         cls: type[_Self],
         scope: Scope,
         build: Callable[..., Call],
-        x: object,
+        x: Any,
         group_size: Any,
         group_key: Any,
         instance_key: Any,
         timeout_seconds: object,
         options: tuple[object, ...],
     ) -> _Self:
-        if type(instance_key) is not int or not -(2**31) <= instance_key < 2**31:
-            instance_key = as_key(instance_key, f"{cls.OP_NAME}: instance_key")
-        if type(group_key) is not int:
-            group_key = as_key(group_key, f"{cls.OP_NAME}: group_key")
-        team = scope._directory.by_key.get(group_key)
-        if team is None:
-            key = as_key(group_key, f"{cls.OP_NAME}: group_key")
-            label = f"{cls.OP_NAME}(group_key={key}, instance_key={instance_key})"
+        call = None
+        if type(x) is ndarray and type(group_key) is type(group_size) is type(instance_key) is int:
             try:
-                size = as_int_in(group_size, f"{label}: group_size", 1, scope.size)
-            except Error:
-                scope._directory.refuse(label, key)
-                raise
-            team = scope._directory.find(label, key, size, None)
-        call, array = team.keyed.cache.find(build, x, timeout_seconds, options)
-        usual = type(group_size) is int and group_size == team.size
-        if not usual and (error := _wrong_size(group_size, team.size)):
-            call, array, timeout = Call.refused(cls.OP_NAME, error), NOTHING, call.timeout
-            call.timeout = timeout
-        return cls(scope, team.keyed.submit(cls.OP_NAME, instance_key, call, array))
+                queue = scope._directory.by_key[group_key].keyed
+                if queue.group.size == group_size and instance_key.bit_length() < 32:
+                    passed = build, x.dtype, x.shape, timeout_seconds
+                    call = queue.cache.calls[passed + options]
+            except (KeyError, TypeError):
+                pass
+        if call is None:
+            instance_key = as_key(instance_key, f"{cls.OP_NAME}: instance_key")
+            queue = cls._team(scope, group_size, group_key, instance_key).keyed
+            call, x = queue.cache.find(build, x, timeout_seconds, options)
+            if error := _wrong_size(group_size, queue.group.size):
+                call, x, timeout = Call.refused(cls.OP_NAME, error), NOTHING, call.timeout
+                call.timeout = timeout
+        op = new_op(cls)
+        op._work, op._scope = queue.submit(cls.OP_NAME, instance_key, call, x), scope
+        return op
+
+    @classmethod
+    def _team(cls, scope: Scope, group_size: object, group_key: object, instance_key: int) -> Team:
+        key = as_key(group_key, f"{cls.OP_NAME}: group_key")
+        if team := scope._directory.by_key.get(key):
+            return team
+        label = f"{cls.OP_NAME}(group_key={key}, instance_key={instance_key})"
+        try:
+            size = as_int_in(group_size, f"{label}: group_size", 1, scope.size)
+        except Error:
+            scope._directory.refuse(label, key)
+            raise
+        return scope._directory.find(label, key, size, None)
 
 
 def _wrong_size(passed: object, size: int) -> Error | None:

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from ..proto import RemoteTensorHandle
 
 
+# For `create` to fill in itself. Op.__init__ sees many types, which makes it slow.
+new_op = object.__new__
+
+
 class Operation(NamedTuple):
     """The record of one op. Its `op_id` is unique across the scope's ranks."""
 

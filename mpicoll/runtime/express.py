@@ -55,7 +55,7 @@ def express(plan: Plan, lane: Lane, general: General) -> Runner:
             if flags is None:
                 with LOCK:
                     board.post(plan.stamp, plan.nbytes if read else 0, plan.source)
-                    agreed = board.spin() and board.verdict()
+                    agreed = board.concurs()
             else:
                 if fence:
                     fence()
@@ -67,7 +67,7 @@ def express(plan: Plan, lane: Lane, general: General) -> Runner:
                             fence()
                         break
                 else:
-                    agreed = board.spin() and board.verdict()
+                    agreed = board.concurs()
             if agreed:
                 if read is None:
                     lane.agree(call, plan)

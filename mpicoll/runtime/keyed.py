@@ -5,11 +5,12 @@ one order never need more. If the vote splits, all announce the keys that they h
 sees the same announcements, so all find the same ops ready, in the same order.
 """
 
-import time
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
+from threading import get_ident
+from time import monotonic
 from typing import Any
 
 from ..arrays import Array
@@ -17,9 +18,10 @@ from ..buffers import snapshot
 from ..errors import Error, InvalidArgumentError
 from ..transport.steps import LOCK, PULSE, Steps
 from .calls import CallCache
+from .census import Census
 from .lane import Lane
 from .membership import Collective, Membership, Stepper
-from .plan import NOTHING, Call, Plan
+from .plan import NOTHING, Call, Reader
 from .tasks import Task
 
 
@@ -27,10 +29,21 @@ class Ticket(Collective):
     key: int
 
     def __init__(self, queue: "Keyed", name: str, key: int, call: Call, x: Array) -> None:
-        group = queue.group
-        self.census, self.timeout, self.started = group.census, call.timeout, time.monotonic()
-        self.queue, self.group, self.name, self.key, self.call = queue, group, name, key, call
-        self.id, self.input = next(group.hub.ids), x
+        self.queue, self.name, self.key = queue, name, key
+        self.call, self.input = call, x
+        self.id, self.started = next(queue.ids), monotonic()
+
+    @property
+    def group(self) -> Membership:  # type: ignore[override]
+        return self.queue.group
+
+    @property
+    def census(self) -> Census:  # type: ignore[override]
+        return self.queue.group.census
+
+    @property
+    def timeout(self) -> float:  # type: ignore[override]
+        return self.call.timeout
 
     def poll(self) -> None:
         self.queue.advance()
@@ -48,13 +61,16 @@ class Ticket(Collective):
 class Keyed:
     def __init__(self, group: Membership, on_idle: Callable[[], None]) -> None:
         self.group, self._jobs, self._on_idle = group, group.hub.jobs, on_idle
+        self._hub, self.ids = group.hub, group.hub.ids
         self.lane: Lane | None = None
         self.formation: Task | None = None
         self.cache = CallCache(group)
         self.running: Ticket | None = None
         self._stepper = Stepper()
-        self._trying = False  # whether a vote is cast for the oldest fresh op
-        self._tried: Plan | None = None
+        self._idle: Lane | None = None  # the lane, while an op could be tried on it at once
+        self._trying: Ticket | None = None  # the oldest fresh op, while a vote is cast for it
+        self._tried: Any = None  # the plan that was voted for, if it had one
+        self._reader: Reader | None = None  # and its reader, if its data rides
         self._fresh: deque[Ticket] = deque()
         self._announced: dict[int, deque[Ticket]] = {}
         self._ready: deque[Ticket] = deque()
@@ -63,23 +79,53 @@ class Keyed:
 
     def submit(self, name: str, key: int, call: Call, x: Array) -> Ticket:
         """Start an op on a copy of `x`. A refused call is raised here, and quoted to the peers."""
-        group, hub, lane = self.group, self.group.hub, self.lane
         if x is not NOTHING and call.dtype is not None:
             x = snapshot(x, call.dtype)
         ticket = Ticket(self, name, key, call, x)
         with LOCK:
-            if hub.only_thread or hub.closed or group.closed or group.failure:
-                group.admit(ticket.label())
+            if self._hub.only_thread or not self._idle:
+                self._admit(ticket)
+            self._jobs[self] = None
             self._fresh.append(ticket)
-            if lane and self not in self._jobs:
-                self._jobs[self] = None
-                self._try_oldest(lane)
-            else:
-                self._jobs[self] = None
-                self.advance()
+            lane, self._idle = self._idle, None
+            if lane and (plan := call.plan):
+                self._reader = lane.post(plan, x, key)
+                self._trying, self._tried = ticket, plan
+                return ticket
+            self.advance()
         if call.error and isinstance(call.error, InvalidArgumentError):
-            raise group.labelled(call.error, name, key)
+            raise self.group.labelled(call.error, name, key)
         return ticket
+
+    def outcome(self, ticket: Ticket) -> Any:
+        """As `ticket.outcome()`, but quicker where the vote that is cast for it is all it needs."""
+        with LOCK:
+            if self._trying is ticket and (read := self._reader) and not self._hub.trace:
+                if self._hub.only_thread:
+                    self._hub.check_thread(ticket.name)
+                lane: Any = self.lane
+                try:
+                    if lane.board.concurs():
+                        if not ticket.call.steady:
+                            ticket.call.learn(self._tried)
+                        result = ticket.result = read(ticket.input, None)
+                        ticket.done, ticket.input = True, NOTHING
+                        self._trying = self._tried = self._reader = None
+                        self._fresh.popleft()
+                        if self._fresh or self._announced or self.group.closed:
+                            self.advance()
+                        else:
+                            del self._jobs[self]
+                            self._idle = lane
+                        return result
+                except BaseException as error:
+                    self.group.interrupt("a keyed op", error)
+                    raise
+        return ticket.outcome()
+
+    def close(self) -> None:
+        self._idle = None
+        self.cache.clear()
 
     def advance(self) -> None:
         lane, stepper = self.lane, self._stepper
@@ -109,6 +155,12 @@ class Keyed:
         holders = self._holders.get(key, ())
         return [rank for member, rank in enumerate(self.group.ranks) if member not in holders][:8]
 
+    def _admit(self, ticket: Ticket) -> None:
+        group, hub = self.group, self._hub
+        stranger = hub.only_thread not in (None, get_ident())
+        if stranger or hub.closed or group.closed or group.failure:
+            group.admit(ticket.label())
+
     def _choose(self, lane: Lane) -> bool:
         """Begin the next piece of work; return whether there is any."""
         if self._ready:
@@ -121,6 +173,8 @@ class Keyed:
             self._jobs.pop(self, None)
             if self.group.closed:
                 self._on_idle()
+            elif not self.group.failure:
+                self._idle = lane
             return False
         elif lane.board.stirred():
             self._stepper.steps = self._announce(lane, voted=False)
@@ -133,19 +187,19 @@ class Keyed:
         # An earlier op with this key that is waiting somewhere must be paired first.
         waits = ticket.key in self._holders
         self._tried = None if waits else ticket.call.plan or lane.plan_for(ticket.call)
-        lane.post(self._tried, ticket.input, ticket.key)
-        self._trying = True
+        self._reader = lane.post(self._tried, ticket.input, ticket.key)
+        self._trying = ticket
 
     def _conclude_try(self, lane: Lane, agreed: bool) -> None:
-        ticket, plan = self._fresh[0], self._tried
-        self._trying, self._tried = False, None
+        ticket, plan, read = self._fresh[0], self._tried, self._reader
+        self._trying = self._tried = self._reader = None
         PULSE.beats += 1
         if not (agreed and plan):
             self._stepper.steps = self._announce(lane, voted=True)
             return
         lane.agree(ticket.call, plan)
-        if plan.rides:
-            ticket.end(lane, lane.read(plan, ticket.input, None), None)
+        if read:
+            ticket.end(lane, read(ticket.input, None), None)
             self._fresh.popleft().input = NOTHING
         else:
             steps = plan.transfer(ticket.call, ticket.input, None)
@@ -188,5 +242,5 @@ class Keyed:
             ticket.end(None, None, self.group.error(ticket.label(), ticket.key))
         for collection in self._fresh, self._announced, self._ready, self._holders:
             collection.clear()
-        self.running, self._trying, self._tried = None, False, None
+        self.running = self._idle = self._trying = self._tried = self._reader = None
         self._jobs.pop(self, None)

@@ -20,7 +20,7 @@ from .shelf import Shelf
 from .terms import Terms, settle
 
 _MOST_PLANS = 512
-_SPINS, _GLANCES = 500, (None,) * 3000
+_SPINS, _GLANCES = 500, (None,) * 1500
 _MOST_PAIRWISE = 8  # beyond this many members, the node route's cell for each pair is too small
 STAMP_MASK = (1 << STAMP_BITS) - 1
 
@@ -34,7 +34,7 @@ class Lane:
         self._node: Route | None = None
         board.spins = range(0 if hub.layout.crowded else _SPINS)
         if isinstance(board, NodeBoard):
-            board.glances = () if hub.layout.crowded else _GLANCES
+            board.glances = _GLANCES[: 1 if hub.layout.crowded else None]
             few = 1 < self.size <= direct.MOST_MEMBERS
             self._node = direct.DirectRoute(board) if few else NodeRoute(board)
         self._timed = False
@@ -74,22 +74,22 @@ class Lane:
             call.plan = self._plan(call.kind, call.terms)
         return call.plan
 
-    def post(self, plan: Plan | None, x: Array, salt: int) -> None:
-        self.met, self.route_name = None, self.home
-        if plan is None:
-            self.board.post(0)
-        elif plan.rides:
-            side = self.board.turn & 1
-            mine, _ = plan.seats[side] or self.seat(plan, side)
+    def post(self, plan: Plan | None, x: Array, salt: int) -> Reader | None:
+        """Vote for `plan`. If its data rides, return the reader that applies if all agree."""
+        board, self.met = self.board, None
+        if plan and plan.rides:
+            mine, read = plan.seats[board.turn & 1] or self.seat(plan, board.turn & 1)
             if mine is not None:
                 mine[...] = x
-            self.board.post(plan.stamp + salt & STAMP_MASK, plan.nbytes, plan.source)
-        else:
-            self.board.post(plan.stamp + salt & STAMP_MASK)
+            board.post(plan.stamp + salt & STAMP_MASK, plan.nbytes, plan.source)
+            return read
+        board.post(plan.stamp + salt & STAMP_MASK if plan else 0)
+        return None
 
     def agree(self, call: Call, plan: Plan) -> None:
         """Note that all have just voted for `plan`."""
         self.met, self._timed = time.monotonic(), call.timeout < math.inf
+        self.route_name = self.home
         if call.open and not (call.steady and call.plan is plan):
             call.learn(plan)
 

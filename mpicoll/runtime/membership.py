@@ -158,7 +158,7 @@ class Collective(Pending):
                 group_key=self.group.key,
                 instance_key=self.key,
                 bytes=getattr(array, "nbytes", plan.nbytes if plan else 0),
-                route=lane and lane.route_name,
+                route=lane and (lane.route_name if lane.met else lane.home),
                 # Members pass through the same turns, so this names the op on all of them.
                 match=f"{self.group.id}/{self.key}/{lane.board.turn}" if lane else None,
                 error=error and str(error),

@@ -52,7 +52,7 @@ class Team(Membership):
         """Take no more calls. Keyed ops that were started go on, for the peers' sake."""
         self.closed = True
         self.ordered.cache.clear()
-        self.keyed.cache.clear()
+        self.keyed.close()
         self._release_if_idle()
 
     def _release_if_idle(self) -> None:

@@ -155,7 +155,8 @@ class DirectRoute(NodeRoute):
     def _part(self) -> Steps[None]:
         """The first vote says that all have copied. The second, that none left while being read."""
         board, failed, self._failed = self._board, self._failed, False
-        if not board.agree_at_once(failed):
+        board.post(failed)
+        if not board.concurs():
             failed = not (yield from board.collect()) or failed
         yield from board.meet()
         if failed:

@@ -57,6 +57,10 @@ class Board(ABC):
     def spin(self) -> bool:
         """Wait a moment for all votes, as a pause would cost more than most waits take."""
 
+    def concurs(self) -> bool:
+        """Whether all are seen to agree within a moment. If not, the verdict must be asked for."""
+        return self.spin() and bool(self.verdict())
+
     def collect(self) -> Steps[bool]:
         """Wait for the verdict."""
         self.spin()

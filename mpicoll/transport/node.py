@@ -41,7 +41,7 @@ def board_bytes(size: int) -> int:
 
 
 class NodeBoard(Board):
-    glances: Sequence[None] = ()  # like `spins`, for one flag
+    glances: Sequence[None] = (None,)  # like `spins`, for one flag
 
     def __init__(self, memory: memoryview, ranks: Sequence[int], rank: int) -> None:
         self.ranks, self.rank, self.turn = ranks, rank, 0
@@ -56,7 +56,7 @@ class NodeBoard(Board):
         self.flags = [row.cast("Q") for row in rows]
         # Compare only copies. memcmp reads a differing byte again, and by then it may be equal.
         self._snapshots = [row.tobytes for row in rows]
-        self._watched = [m for m in range(size) if m != rank] if size <= _MOST_WATCHED else []
+        self._watched = [m for m in range(min(size, _MOST_WATCHED)) if m != rank]
         self.spare = halves[0][: at - 8 * size]  # zeroed, and of no use to the board
         self._complete = [bytes([phase + 1]) * size for phase in range(PHASES)]
 
@@ -68,7 +68,7 @@ class NodeBoard(Board):
         turn = self.turn
         if fence:
             fence()
-        self.flags[turn & 1][self.rank] = self.flag(stamp, turn)
+        self.flags[turn & 1][self.rank] = stamp << 8 | (turn & 3) + 1
         self.turn = turn + 1
 
     def verdict(self) -> bool | None:
@@ -89,27 +89,27 @@ class NodeBoard(Board):
                 return True
         return False
 
-    def agree_at_once(self, stamp: int) -> bool:
-        """Post, and watch a few members' flags for the same. If not, the caller must `collect`."""
-        turn = self.turn
-        flags, flag = self.flags[turn & 1], stamp << 8 | (turn & 3) + 1
-        if fence:
-            fence()
-        flags[self.rank] = flag
-        self.turn = turn + 1
+    def concurs(self) -> bool:
+        if self.size > _MOST_WATCHED:
+            return super().concurs()
+        flags = self.flags[~self.turn & 1]
+        flag = flags[self.rank]
         for member in self._watched:
             for _ in self.glances:
-                if flags[member] == flag:
+                if (theirs := flags[member]) == flag:
                     break
+                if theirs & 255 == flag & 255:
+                    return False
             else:
                 return False
         if fence:
             fence()
-        return self.size <= _MOST_WATCHED
+        return True
 
     def meet(self) -> Iterable[Pause]:
         """Vote, where the verdict is of no interest. It makes no generator if it can."""
-        return () if self.agree_at_once(0) else self.collect()
+        self.post(0)
+        return () if self.concurs() else self.collect()
 
     def stamps(self) -> list[int]:
         """Every member's stamp in the round that has just ended."""
