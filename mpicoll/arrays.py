@@ -6,7 +6,7 @@ import operator
 import re
 import sys
 from collections.abc import Collection, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import numpy.typing as npt
@@ -162,9 +162,16 @@ def as_option(value: object, name: str, choices: Collection[str]) -> str:
     raise InvalidArgumentError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
+def is_plain(out: object, shape: Shape, dtype: DType) -> TypeGuard[Array]:
+    """Whether `out` is like a new result in every way."""
+    return (
+        type(out) is np.ndarray and out.shape == shape and out.dtype == dtype and out.flags.carray
+    )
+
+
 def check_out(out: object, shape: Shape, dtype: DType, name: str = "out") -> Array:
     """Check that a result can be stored in `out`. Layout and byte order are free."""
-    if type(out) is np.ndarray and out.shape == shape and out.dtype == dtype and out.flags.carray:
+    if is_plain(out, shape, dtype):
         return out
     if not isinstance(out, np.ndarray) or _is_masked(out):
         problem = f"is a {type(out).__name__}"

@@ -33,10 +33,13 @@ class AllGather(Shareable):
 
     def prepare(self) -> None:
         self.result = joined(self.shape, self.link.size)
-        self.rides = not self.shared and self.link.can_ride(self.nbytes * self.link.size, self.hint)
+        self.rides, self.stretch = self.rides_with(self.nbytes), self.link.size
+
+    def rides_with(self, nbytes: int) -> bool:
+        return not self.shared and self.link.can_ride(nbytes * self.link.size, self.hint)
 
     def reader(self, table: Array) -> Reader:
-        return copier(table.reshape(self.result))
+        return copier(table.reshape(joined(table.shape[1:], len(table))))
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
         return self._join(x, out, self.result, self._bounds)

@@ -19,16 +19,20 @@ def describe(size: int, x: Array, hint: object, op: object, final_op: object = N
 
 class AllReduce(Plan):
     result: Shape
+    stretch = 1
 
     def prepare(self) -> None:
         size = self.link.size
         self.result, self._reduction = self.shape, Reduction(self.options, size)
+        self.rides = self.rides_with(self.nbytes)
+
+    def rides_with(self, nbytes: int) -> bool:
         # A rider is folded whole by every member, which pays only for two, or when it is small.
-        total = self.nbytes * size
-        self.rides = (size <= 2 or total <= 64 << 10) and self.link.can_ride(total, self.hint)
+        total = nbytes * self.link.size
+        return (self.link.size <= 2 or total <= 64 << 10) and self.link.can_ride(total, self.hint)
 
     def reader(self, table: Array) -> Reader:
-        reduction, shape, dtype = self._reduction, self.shape, self.dtype
+        reduction, shape, dtype = self._reduction, table.shape[1:], self.dtype
         if len(table) == 2 and not reduction.divides:
             fold, first, second = reduction.fold, table[0, ...], table[1, ...]
             empty = np.empty

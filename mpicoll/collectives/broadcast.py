@@ -37,13 +37,16 @@ def describe_keyed_receive(size: int, x: Array, hint: object, dtype: object, sha
 class Broadcast(Shareable):
     source: int
     result: Shape
+    stretch = 1
 
     def prepare(self) -> None:
         sender = self.options.get("sender")  # a scope rank, known before the group is formed
         self.source = self.options["root"] if sender is None else self.link.ranks.index(sender)
         self.result = self.shape
-        self.rides = not self.shared and self.link.can_ride(self.nbytes, self.hint, alone=True)
-        self._owns_input = sender is not None
+        self.rides, self._owns_input = self.rides_with(self.nbytes), sender is not None
+
+    def rides_with(self, nbytes: int) -> bool:
+        return not self.shared and self.link.can_ride(nbytes, self.hint, alone=True)
 
     def reader(self, table: Array) -> Reader:
         copy = copier(table)

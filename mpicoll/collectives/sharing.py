@@ -1,7 +1,5 @@
 """What `shared=True` adds to a collective."""
 
-from functools import cached_property
-
 from ..arrays import Array
 from ..errors import InvalidArgumentError
 from ..runtime.plan import Plan
@@ -10,7 +8,7 @@ from ..runtime.plan import Plan
 class Shareable(Plan):
     """Without shared memory, the result is a private copy that is read-only all the same."""
 
-    @cached_property
+    @property
     def shared(self) -> bool:
         return bool(self.options.get("shared"))
 

@@ -8,16 +8,22 @@ import numpy as np
 from ..arrays import Array, as_array
 from ..caches import is_constant, keep
 from ..errors import Error, InvalidArgumentError
+from .express import General
 from .membership import Membership
-from .plan import NOTHING, Call, Runner
+from .plan import NOTHING, Call
+from .series import Series
 
 _MOST_CALLS = 512
 
 
 class CallCache:
-    def __init__(self, group: Membership, general: Runner | None = None) -> None:
+    """With `ordered`, each call that is found can be run. Without, it is only described."""
+
+    def __init__(self, group: Membership, ordered: General | None = None) -> None:
         self.calls: dict[tuple[Any, ...], Call] = {}
-        self._group, self._general = group, general
+        self._group, self._ordered = group, ordered
+        # By all arguments but the input's length: the first call, until a second length comes.
+        self._series: dict[tuple[Any, ...], tuple[Call, Series | None]] = {}
 
     def find(
         self, build: Callable[..., Call], x: Any, timeout: object, options: tuple[Any, ...]
@@ -37,21 +43,39 @@ class CallCache:
                 call = self.calls.get(key)
             if call:
                 return call, x
+            kin = (build, key[1], key[2][1:], key[3:]) if self._ordered and key[2] else None
+            if kin in self._series and (call := self._in_series(kin, len(x))):
+                return call, x
             seconds = hub.seconds(timeout)
             call = build(self._group.size, as_array(x, "the input"), *options)
             if is_constant(key[3:]):
                 keep(self.calls, key, call, _MOST_CALLS)
+                if kin and kin not in self._series:
+                    keep(self._series, kin, (call, None), _MOST_CALLS)
         except Exception as cause:  # the arguments' own methods may raise anything
             error = cause if isinstance(cause, Error) else _unreadable(cause)
             op = build.__module__.rpartition(".")[2]  # each collective's file is named after it
             call, x = Call.refused(op, error), NOTHING
         call.timeout = seconds
-        if self._general:
-            call.run = call.general = self._general
+        if self._ordered:
+            call.run = call.general = self._ordered.perform
         return call, x
 
     def clear(self) -> None:
         self.calls.clear()
+        self._series.clear()
+
+    def _in_series(self, kin: Any, rows: int) -> Call | None:
+        """A call that can run this length with no plan of its own."""
+        call, series = self._series[kin]
+        if series is None:
+            lane = self._ordered and self._ordered.lane
+            if not (self._ordered and lane and call.plan and call.plan.stretch) or lane.hub.trace:
+                return None
+            series, call = Series(call.plan, lane, self._ordered), call.like(call.terms)
+            call.run = series.run
+            self._series[kin] = call, series
+        return call if series.takes(rows) else None
 
 
 def _unreadable(cause: Exception) -> Error:

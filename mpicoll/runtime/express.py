@@ -22,8 +22,12 @@ _GLANCES = (None,) * 24
 
 class General(Protocol):
     group: Membership
+    lane: Lane | None
     idle: list[bool]
 
+    def begin(self) -> bool: ...
+    def drop_out(self, call: Call, error: BaseException) -> None: ...
+    def resume(self, call: Call, x: Array, out: Any) -> Any: ...
     def perform(self, call: Call, x: Array, out: Any) -> Any: ...
     def drive(self, call: Call, lane: Lane, steps: Steps[Any]) -> Any: ...
 
@@ -80,15 +84,10 @@ def express(plan: Plan, lane: Lane, general: General) -> Runner:
                 idle.append(True)
                 return result
         except BaseException as error:
-            if not idle:
-                with LOCK:
-                    general.group.interrupt(general.group.label(plan.terms.op), error)
+            general.drop_out(call, error)
             raise
-        call.plan, lane.met = plan, None
-        try:
-            return general.drive(call, lane, lane.execute(call, x, out, 0, True))
-        finally:
-            call.follow_plan()
+        call.plan = plan
+        return general.resume(call, x, out)
 
     return run
 

@@ -10,19 +10,18 @@ import numpy as np
 from ..arrays import Array, DType, Shape
 from ..errors import Error, InvalidArgumentError, MismatchError
 from ..transport import communicators, direct
-from ..transport.interfaces import STAMP_BITS, Board, Route
+from ..transport.interfaces import Board, Route
 from ..transport.mpi import MpiRoute
 from ..transport.node import NodeBoard, NodeRoute
 from ..transport.steps import Steps
 from .hub import HUBS, Hub
 from .plan import Call, Plan, Reader, deliver, owning
 from .shelf import Shelf
-from .terms import Terms, settle
+from .terms import STAMP_MASK, Terms, settle
 
 _MOST_PLANS = 512
 _SPINS, _GLANCES = 500, (None,) * 1500
 _MOST_PAIRWISE = 8  # beyond this many members, the node route's cell for each pair is too small
-STAMP_MASK = (1 << STAMP_BITS) - 1
 
 
 class Lane:
@@ -55,6 +54,8 @@ class Lane:
                     plan = None
                     if certain:
                         call = Call.refused(call.terms.op, error)
+                if plan and plan.source == self.rank:
+                    self.board.lengths[self.board.turn & 1] = plan.shape[0] if plan.shape else 1
                 self.post(plan, x, salt)
             if (yield from self.board.collect()) and plan:
                 self.agree(call, plan)
@@ -64,14 +65,14 @@ class Lane:
             terms = yield from self._negotiate(call)
             posted, certain = False, True
             try:
-                plan = self._plan(call.kind, terms)
+                plan = self.plan(call.kind, terms)
             except InvalidArgumentError as error:
                 plan, call = None, Call.refused(terms.op, error)
 
     def plan_for(self, call: Call) -> Plan | None:
         """The call's own plan, or its guess, or None if it has neither."""
         if call.plan is None and not call.open and not call.error:
-            call.plan = self._plan(call.kind, call.terms)
+            call.plan = self.plan(call.kind, call.terms)
         return call.plan
 
     def post(self, plan: Plan | None, x: Array, salt: int) -> Reader | None:
@@ -181,7 +182,7 @@ class Lane:
                 raise call.error from None
             raise
 
-    def _plan(self, kind: type[Plan], terms: Terms) -> Plan:
+    def plan(self, kind: type[Plan], terms: Terms) -> Plan:
         plan = self._plans.get(terms)
         if plan is None:
             if len(self._plans) >= _MOST_PLANS:

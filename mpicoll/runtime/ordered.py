@@ -1,14 +1,17 @@
 """A group's blocking collectives, which members match by the order of their calls."""
 
+import threading
 import time
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from ..arrays import Array
 from ..errors import Error, InvalidArgumentError
+from ..transport.node import NodeBoard
 from ..transport.steps import LOCK, Steps
 from .calls import CallCache
 from .express import express
+from .following import Follower
 from .lane import Lane
 from .membership import Collective, Membership, Stepper
 from .plan import NOTHING, Call
@@ -18,7 +21,7 @@ class Ordered:
     def __init__(self, group: Membership) -> None:
         self.group = group
         self.lane: Lane | None = None
-        self.cache = CallCache(group, self.perform)
+        self.cache = CallCache(group, self)
         # Holds one item while no op is under way. Popping it is the cheapest lock there is.
         self.idle = [True]
         self._turn: _Turn | None = None
@@ -52,11 +55,39 @@ class Ordered:
             ) from None
         assert lane
         result = self.drive(call, lane, lane.execute(call, x, out, 0, False))
-        # A call that comes again is worth a path of its own.
-        if known and call.plan and not call.plan.express and not hub.trace:
-            call.plan.express = express(call.plan, lane, self)
+        if (plan := call.plan) and not hub.trace:
+            # A call that comes again is worth a path of its own.
+            if known and not plan.express:
+                plan.express = express(plan, lane, self)
+            if call.open and not call.follower and isinstance(lane.board, NodeBoard):
+                assert plan.source is not None
+                call.follower = Follower(lane, lane.board, plan.source, self).run
         call.follow_plan()
         return result
+
+    def begin(self) -> bool:
+        """Take the item from `idle`, unless `perform` has a refusal to make."""
+        if self.group.hub.only_thread not in (None, threading.get_ident()):
+            return False
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return False
+
+    def resume(self, call: Call, x: Array, out: Any) -> Any:
+        """Take over an op from a faster path, which has voted for the call's plan."""
+        assert self.lane
+        self.lane.met = None
+        try:
+            return self.drive(call, self.lane, self.lane.execute(call, x, out, 0, True))
+        finally:
+            call.follow_plan()
+
+    def drop_out(self, call: Call, error: BaseException) -> None:
+        """Fail the group if a faster path was interrupted in the middle of an op."""
+        if not self.idle:
+            with LOCK:
+                self.group.interrupt(self.group.label(call.terms.op), error)
 
     def drive(self, call: Call, lane: Lane, steps: Steps[Any]) -> Any:
         """Run the rest of an op, and give back the item that its caller took from `idle`."""

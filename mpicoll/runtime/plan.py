@@ -1,6 +1,5 @@
 """The contract between the engine and a collective."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -11,13 +10,14 @@ from ..buffers import empty, may_overlap, own, snapshot
 from ..errors import Error
 from ..transport.interfaces import Route
 from ..transport.steps import Steps
-from .terms import Terms, decode_dtype, digest
+from .terms import Terms, decode_dtype, family_of
 
 # Makes a result from this member's input, its `out`, and the board's data that it was made for.
 Reader: TypeAlias = Callable[[Array, Any], Any]
 Runner: TypeAlias = Callable[["Call", Array, Any], Any]
 
 NOTHING: Array = np.empty(0, np.uint8)  # the input of a member that has none
+PATIENCE = 8
 
 
 class Link(Protocol):
@@ -57,17 +57,19 @@ class Plan:
     rides = False
     source: int | None = None  # the only member whose input rides, if not all
     result: Shape | None = None  # None if there is no array, or its shape is not yet known
+    # If not 0, the result's rows for each of the input's. `rides_with` and `reader` must then hold
+    # for inputs of any length, which lets a new length do without a plan of its own.
+    stretch = 0
 
     def __init__(self, terms: Terms, link: Link) -> None:
-        assert terms.dtype is not None
-        assert terms.shape is not None
-        self.terms, self.link = terms, link
-        self.options = dict(terms.options)
+        shape: Any = terms.shape
+        family = family_of(terms.op, terms.options, terms.dtype, shape[1:], len(shape))
+        self.terms, self.link, self.family = terms, link, family
+        self.shape: Shape = shape
+        self.options, self.dtype, rows = family.options, family.dtype, shape[0] if shape else 1
         self.hint: str = self.options.get("communication_hint", "auto")
-        self.dtype = decode_dtype(terms.dtype)
-        self.shape = tuple(length or 0 for length in terms.shape)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        self.stamp = digest(repr(tuple(terms)).encode())
+        self.nbytes: int = rows * family.row_bytes
+        self.stamp = family.stamp(rows)
         # For each side of the board: where this member's input goes, and the reader.
         self.seats: list[tuple[Any, Reader] | None] = [None, None]
         self.express: Runner | None = None
@@ -75,6 +77,9 @@ class Plan:
 
     def prepare(self) -> None:
         """Work out `result`, `rides` and whatever else follows from the terms."""
+
+    def rides_with(self, nbytes: int) -> bool:
+        return False
 
     def takes_out(self) -> bool:
         return True
@@ -151,8 +156,8 @@ class Call:
     """
 
     __slots__ = (
-        *("_last", "_successors", "dtype", "error", "general", "kind", "open"),
-        *("plan", "private", "run", "steady", "terms", "timeout"),
+        *("_successors", "dtype", "error", "general", "kind", "open"),
+        *("follower", "last", "plan", "private", "run", "steady", "terms", "timeout", "wary"),
     )
     run: Runner
     general: Runner
@@ -166,7 +171,9 @@ class Call:
         self.open = terms.is_open()
         self.steady = not self.open
         self.plan: Plan | None = None
-        self._last: Plan | None = None
+        self.last: Plan | None = None  # the plan that an open call last agreed to
+        self.wary = 0  # how many more guesses must prove right before they are trusted
+        self.follower: Runner | None = None  # the path to take until then
         self._successors: dict[Plan | None, Plan] = {}
 
     @staticmethod
@@ -176,14 +183,25 @@ class Call:
         call.error = error
         return call
 
+    def like(self, terms: Terms) -> "Call":
+        """The same call on other terms."""
+        call = Call(self.kind, terms, self.private)
+        call.general, call.timeout = self.general, self.timeout
+        return call
+
     def follow_plan(self) -> None:
         """Take the fastest path that the plan has, next time."""
-        self.run = (self.plan and self.plan.express) or self.general
+        if self.wary and self.follower:
+            self.run = self.follower
+        else:
+            self.run = (self.plan and self.plan.express) or self.general
 
     def learn(self, plan: Plan) -> None:
         """Note the plan that was agreed, and guess the next."""
+        if self.plan and self.plan is not plan:
+            self.wary = PATIENCE
         if len(self._successors) > 64:
             self._successors.clear()
-        self._successors[self._last], self._last = plan, plan
+        self._successors[self.last], self.last = plan, plan
         self.plan = self._successors.get(plan, plan)
         self.steady = self._successors.get(plan) is plan

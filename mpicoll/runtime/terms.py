@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -14,6 +15,7 @@ from ..errors import MismatchError
 from ..transport.interfaces import STAMP_BITS
 
 FREE = -1  # a length in which members may differ
+STAMP_MASK = (1 << STAMP_BITS) - 1
 _MOST_LISTED = 8
 
 
@@ -28,7 +30,7 @@ class Terms(NamedTuple):
 
     def is_open(self) -> bool:
         unknown = self.dtype is None or self.shape is None or None in self.shape
-        return unknown or any(value is None for _, value in self.options)
+        return unknown or None in dict(self.options).values()
 
     def accepts(self, other: "Terms") -> bool:
         return (
@@ -57,6 +59,25 @@ def shape_fits(pattern: Pattern, shape: Shape) -> bool:
 def digest(text: bytes) -> int:
     """A stamp that stands for `text` in a vote."""
     return int.from_bytes(hashlib.blake2b(text, digest_size=STAMP_BITS // 8).digest(), "little")
+
+
+class Family:
+    """What complete terms have in common if they differ only in the length of axis 0."""
+
+    def __init__(
+        self, op: str, options: tuple[tuple[str, Any], ...], dtype: str, row: Shape, ndim: int
+    ) -> None:
+        self.options, self.dtype = dict(options), decode_dtype(dtype)
+        self.row_bytes = math.prod(row) * self.dtype.itemsize
+        text = repr((op, options, dtype, row, ndim)).encode()
+        # The step is odd, so no two lengths share a stamp.
+        self._first, self._step = digest(text), digest(text + b" step") | 1
+
+    def stamp(self, rows: int) -> int:
+        return self._first + rows * self._step & STAMP_MASK
+
+
+family_of = lru_cache(256)(Family)
 
 
 @lru_cache(256)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Board(ABC):
     turn: int
     spins = range(0)  # raised by whoever knows that each member has a core
     sides: Sequence[Array]
+    lengths: Any  # for each side, the source's rows, as a hint to those that can see it early
     capacity: int  # the most bytes that are worth carrying in one round
 
     @abstractmethod

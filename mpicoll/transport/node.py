@@ -58,6 +58,7 @@ class NodeBoard(Board):
         self._snapshots = [row.tobytes for row in rows]
         self._watched = [m for m in range(min(size, _MOST_WATCHED)) if m != rank]
         self.spare = halves[0][: at - 8 * size]  # zeroed, and of no use to the board
+        self.lengths = halves[1][:16].cast("q")
         self._complete = [bytes([phase + 1]) * size for phase in range(PHASES)]
 
     @staticmethod
@@ -110,6 +111,18 @@ class NodeBoard(Board):
         """Vote, where the verdict is of no interest. It makes no generator if it can."""
         self.post(0)
         return () if self.concurs() else self.collect()
+
+    def has_voted(self, member: int) -> bool:
+        """Whether `member` has voted in the round that this one has yet to."""
+        return self.flags[self.turn & 1][member] & 255 == (self.turn & 3) + 1
+
+    def overhear(self, member: int) -> int:
+        """The stamp of that vote if it comes within a moment, or else 0."""
+        flags, phase = self.flags[self.turn & 1], (self.turn & 3) + 1
+        for _ in self.glances:
+            if (flag := flags[member]) & 255 == phase:
+                return flag >> 8
+        return 0
 
     def stamps(self) -> list[int]:
         """Every member's stamp in the round that has just ended."""

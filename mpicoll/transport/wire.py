@@ -26,7 +26,7 @@ class WireBoard(Board):
         self.ranks, self.rank, self.turn = ranks, rank, 0
         size = len(ranks)
         area = np.empty(max(self.capacity, 64 * size), np.uint8)
-        self.sides = (area, area)
+        self.sides, self.lengths = (area, area), [0, 0]
         self._area = area.data
         self._mail, self._send = mail, mail.send
         self._address = ADDRESS.pack(VOTE, group_id, lane)

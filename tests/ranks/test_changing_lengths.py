@@ -1,0 +1,67 @@
+"""Lengths that change from call to call take paths of their own, with the same checks."""
+
+import time
+
+import numpy as np
+import pytest
+from samples import assert_same, sample, samples
+
+import mpicoll
+
+# New lengths, lengths that come back, none at all, and some too long to ride on a vote.
+LENGTHS = [*range(1, 40), *[5, 6, 7] * 12, 0, 41, 0, 700, 3000, 11_000, 40_000, 42]
+LENGTHS += range(300, 0, -7)
+
+
+@pytest.mark.parametrize("row", [(), (3,), (0,), (2, 2)])
+def test_every_length_gives_the_right_result(world, row):
+    for step, length in enumerate(LENGTHS):
+        inputs = samples(world.size, (length, *row), "i4")
+        # A member that swaps its bytes or its layout meets each length on another path.
+        mine = inputs[world.rank].astype(">i4" if (world.rank + step) % 5 == 0 else "i4", "F")
+        whole, total = np.concatenate(inputs), sum(inputs)
+        for method, expected in (world.all_gather, whole), (world.all_reduce, total):
+            out = [None, np.empty_like(expected), np.empty_like(expected)[::-1]][step % 3]
+            result = method(mine, out=out)
+            assert out is None or result is out
+            assert_same(result, expected)
+        out = np.empty_like(total) if (world.rank + step) % 4 == 1 else None
+        assert_same(world.broadcast(mine, out=out), inputs[0])
+        assert_same(world.scatter(mine), np.array_split(inputs[0], world.size)[world.rank])
+
+
+def test_members_may_come_late_to_a_new_length(world):
+    for length in range(1, 30):
+        time.sleep([0, 0.0005, 0.005][length % 3] * (world.rank == length % world.size))
+        data = sample(0, length)
+        assert_same(world.broadcast(None if world.rank else data), data)
+        time.sleep(0.001 * (world.rank == length % world.size))
+        assert_same(world.all_reduce(data, "max"), data)
+
+
+@pytest.mark.parametrize("op", ["all_gather", "all_reduce"])
+def test_new_lengths_that_differ_are_named(world, peers, op):
+    method = getattr(world, op)
+    for length in range(1, 9):
+        method(np.ones(length))
+    with pytest.raises(mpicoll.MismatchError, match=r"float64\[20\].*float64\[21\]"):
+        method(np.ones(20 + (world.rank > 0)))
+    with pytest.raises(mpicoll.Error, match=r"out is float64\[3\]"):
+        method(np.ones(22), out=None if world.rank else np.empty(3))
+    assert method(np.ones(23)).sum() == 23 * world.size
+
+
+def test_a_receiver_that_follows_its_root_still_sees_disagreement(world, peers):
+    def unsettle():
+        for length in range(1, 9):
+            assert world.broadcast(np.ones(length)).shape == (length,)
+
+    unsettle()
+    with pytest.raises(mpicoll.MismatchError, match="root"):
+        world.broadcast(np.ones(9), root=int(world.rank == 0))
+    unsettle()
+    with pytest.raises(mpicoll.MismatchError, match="all_reduce"):
+        (world.broadcast if world.rank else world.all_reduce)(np.ones(10))
+    unsettle()
+    for data in np.ones(11, "i8"), np.ones((12, 1)), np.float64(13), np.ones(14):
+        assert_same(world.broadcast(data), np.asarray(data))
