@@ -20,7 +20,7 @@ from .shelf import Shelf
 from .terms import STAMP_MASK, Terms, settle
 
 _MOST_PLANS = 512
-_SPINS, _GLANCES = 500, (None,) * 1500
+_SPINS, _GLANCES = (None,) * 500, (None,) * 1500
 _MOST_PAIRWISE = 8  # beyond this many members, the node route's cell for each pair is too small
 
 
@@ -31,7 +31,7 @@ class Lane:
         self.met: float | None = None  # when all members agreed on the op that is under way
         self.route_name = self.home = "node" if isinstance(board, NodeBoard) else "mpi"
         self._node: Route | None = None
-        board.spins = range(0 if hub.layout.crowded else _SPINS)
+        board.spins = () if hub.layout.crowded else _SPINS
         if isinstance(board, NodeBoard):
             board.glances = _GLANCES[: 1 if hub.layout.crowded else None]
             few = 1 < self.size <= direct.MOST_MEMBERS
@@ -116,11 +116,9 @@ class Lane:
         return seat
 
     def can_ride(self, nbytes: int, hint: str, *, alone: bool = False) -> bool:
-        if not isinstance(self.board, NodeBoard):
-            return nbytes <= self.board.capacity
-        # One large rider would keep its readers idle while it is written; pieces overlap the two.
-        most = self.board.slot_bytes if alone else self.board.capacity
-        return nbytes <= (most if hint == "auto" else 0)
+        if hint != "auto" and self._node:
+            return not nbytes
+        return nbytes <= (self.board.capacity_alone if alone else self.board.capacity)
 
     def route(self, hint: str, *, pairwise: bool = False) -> Steps[Route]:
         if self._node and hint == "auto" and not (pairwise and self.size > _MOST_PAIRWISE):
@@ -198,4 +196,7 @@ class Lane:
     def _may_block(self) -> bool:
         # A keyed op is itself a job, so it never blocks whoever happens to be polling.
         # A member with a timeout might give up after its vote, and leave the others blocked.
-        return not (self._timed or self.hub.layout.crowded or any(hub.jobs for hub in HUBS))
+        for hub in HUBS:
+            if hub.jobs:
+                return False
+        return not (self._timed or self.hub.layout.crowded)

@@ -29,10 +29,11 @@ class Board(ABC):
     ranks: Sequence[int]
     rank: int
     turn: int
-    spins = range(0)  # raised by whoever knows that each member has a core
+    spins: Sequence[None] = ()  # raised by whoever knows that each member has a core
     sides: Sequence[Array]
     lengths: Any  # for each side, the source's rows, as a hint to those that can see it early
     capacity: int  # the most bytes that are worth carrying in one round
+    capacity_alone: int  # the same, if only `source` writes
 
     @abstractmethod
     def post(self, stamp: int, nbytes: int = 0, source: int | None = None) -> None:

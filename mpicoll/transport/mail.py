@@ -60,9 +60,7 @@ class Mailbox:
         self._sending: deque[MPI.Request] = deque()
         self._transfers: deque[tuple[Callable[[], bool], Callable[[], None]]] = deque()
         self._status = MPI.Status()
-        # MPICH 5.0 can lose a message to a posted wildcard receive, if they come from both this
-        # node and another. A probe is not affected, and leaves nothing to cancel.
-        self._probe = partial(comm.Improbe, MPI.ANY_SOURCE, _LETTER_TAG, self._status)
+        self._probe = comm.Improbe
 
     def send(self, rank: int, letter: bytes) -> None:
         if len(letter) > LONGEST + 1:
@@ -105,12 +103,22 @@ class Mailbox:
         PULSE.transfer_began(finished, nbytes)
         self._transfers.append((finished, then))
 
-    def receive(self) -> tuple[int, bytearray] | None:
-        """The next letter and its sender, if one has come. To leave it, put it back in `unread`."""
-        if self.inlets and not self.unread:
-            for inlet in self.inlets.values():
+    def expect(self, source: int, head: bytes, tries: Iterable[object]) -> bytearray | None:
+        """The next letter from `source`, if it comes soon and begins with `head`.
+
+        It runs no handler. Any other letter stays in `unread`, until the next `poll`.
+        """
+        unread, inlet = self.unread, self.inlets.get(source)
+        for _ in () if unread else tries:
+            if inlet:
                 inlet.deliver(self._keepers)
-        return self._next()
+            if not unread and (letter := self._fetch(source)):
+                if letter.startswith(head):
+                    return letter
+                unread.append((source, letter))
+            if unread:
+                return unread.popleft()[1] if unread[0][1].startswith(head) else None
+        return None
 
     def poll(self) -> bool:
         """Deliver one letter; return whether there was one."""
@@ -118,9 +126,12 @@ class Mailbox:
             for inlet in self.inlets.values():
                 if inlet.deliver(self.handlers):
                     return True
-        if received := self._next():
-            if receipt := self.handlers[received[1][0]](*received):
-                self.acknowledge(received[0], receipt)
+        if not self.unread and (letter := self._fetch(MPI.ANY_SOURCE)):
+            self.unread.append((self._status.source, letter))
+        if self.unread:
+            source, letter = self.unread.popleft()
+            if receipt := self.handlers[letter[0]](source, letter):
+                self.acknowledge(source, receipt)
             return True
         if self._sending or self._transfers:
             self._reap()
@@ -150,19 +161,21 @@ class Mailbox:
             self.send(rank, bytes([_INVITATION]) + json.dumps(room.address).encode())
             self.outlets[rank] = Outlet(room, self.on_receipt)
 
-    def _next(self) -> tuple[int, bytearray] | None:
-        while not self.unread:
-            if (message := self._probe()) is None:
-                return None
-            source, letter = self._status.source, bytearray(self._status.Get_count())
+    def _fetch(self, source: int) -> bytearray | None:
+        """Take a letter from MPI. One that cannot be handled as it is goes the way of `_keep`."""
+        # MPICH 5.0 can lose a message to a posted wildcard receive, if they come from both this
+        # node and another. A probe is not affected, and leaves nothing to cancel.
+        status = self._status
+        while not self.unread and (message := self._probe(source, _LETTER_TAG, status)):
+            letter = bytearray(status.count)
             message.Recv(letter)
             self._received += 1
-            if source in self.inlets:
-                self.inlets[source].make_way(self._keepers)
+            if self.inlets and status.source in self.inlets:
+                self.inlets[status.source].make_way(self._keepers)
             elif letter[0] > _INVITATION:
-                return source, letter
-            self._keep(source, letter)
-        return self.unread.popleft()
+                return letter
+            self._keep(status.source, letter)
+        return None
 
     def _keep(self, source: int, letter: bytearray) -> None:
         """Queue a letter for later, unless it is the mailbox's own."""

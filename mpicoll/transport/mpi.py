@@ -20,6 +20,8 @@ _abandoned: list[MPI.Request] = []
 
 
 def pieces(data: Array) -> list[Array]:
+    if 0 < len(data) <= LONGEST_MESSAGE:
+        return [data]
     return [data[at : at + LONGEST_MESSAGE] for at in range(0, len(data), LONGEST_MESSAGE)]
 
 
@@ -106,8 +108,9 @@ class MpiRoute(Route):
 
     def commit(self) -> Steps[None]:
         """Blocking collectives are the better tuned, but safe only if every member can wait."""
-        stamp = _WILL_BLOCK if self._may_block() else _WILL_POLL
-        self._blocking = (yield from self._board.vote(stamp)) and stamp == _WILL_BLOCK
+        board, willing = self._board, self._may_block()
+        board.post(_WILL_BLOCK if willing else _WILL_POLL)
+        self._blocking = (board.concurs() or (yield from board.collect())) and willing
 
     def _part(self) -> Iterable[Pause]:
         """If a member may have timed out meanwhile, and reused its buffer, see that none did."""
@@ -138,16 +141,15 @@ class MpiRoute(Route):
         for piece in pieces(data):
             yield from self._collective("Bcast", len(piece), piece, root)
 
-    def _collective(self, name: str, nbytes: int, *arguments: Any) -> Steps[None]:
+    def _collective(self, name: str, nbytes: int, *arguments: Any) -> Iterable[Pause]:
         if not self._blocking:
-            request = getattr(self._comm, "I" + name.lower())(*arguments)
-            yield from self._complete([request], nbytes)
-            return
+            return self._complete([getattr(self._comm, "I" + name.lower())(*arguments)], nbytes)
         LOCK.release()
         try:
             getattr(self._comm, name)(*arguments)
         finally:
             LOCK.acquire()
+        return ()
 
     def _complete(self, requests: list[MPI.Request], nbytes: int) -> Steps[None]:
         if MPI.Request.Testall(requests):

@@ -48,6 +48,8 @@ class NodeBoard(Board):
         size = self.size = len(ranks)
         self.slot_bytes = _slot_bytes(size)
         self.capacity = size * self.slot_bytes
+        # One large rider would keep its readers idle while it is written; pieces overlap the two.
+        self.capacity_alone = self.slot_bytes
         half = len(memory) // 2
         halves = memory[:half], memory[half:]
         at = _data_at(size)
