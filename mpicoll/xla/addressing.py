@@ -1,9 +1,11 @@
 """Turn index vectors into the flat offsets of their windows, a block at a time."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from .rules import Dialect
 
 BLOCK_OFFSETS = 1 << 16  # the most that are computed at once
 _TILE_OFFSETS = 1 << 13
-_FEW_VECTORS = 1024  # up to here the number of NumPy calls matters more than their loops
+_FEW_VECTORS = 512  # up to here the number of NumPy calls matters more than their loops
+_MOST_LOOKED_UP, _LONGEST_TABLE = 4096, 1 << 13
 
 Block = tuple[slice | EllipsisType, ...]
 WHOLE: Block = (...,)
@@ -74,6 +77,10 @@ class IndexVectors:
         if self._implicit:
             return indices[..., None]
         return indices.transpose(self._vector_last) if self._vector_last else indices
+
+    def component(self, at: int) -> Any:
+        """The index that picks one component of every vector."""
+        return ... if self._implicit else (*[slice(None)] * self.geometry.index_vector_dim, at)
 
     def strays(self, vectors: Array) -> Array | None:
         """A flat mask of the vectors that are out of range, or None if none is."""
@@ -140,15 +147,41 @@ class Addressing(IndexVectors):
 
     def bind(self, indices_shape: Shape) -> Callable[[Array], Array]:
         """A function from indices of this shape to all their `starts`, in the batch's shape."""
-        batch, zero, steps = self.batch_shape(indices_shape), self._zero, self._steps
-        count = math.prod(batch)
-        if count > _FEW_VECTORS or not batch or not self._terms or not self._dot_is_exact:
+        batch = self.batch_shape(indices_shape)
+        count, largest = math.prod(batch), max(self._limits, default=0)
+        most = _MOST_LOOKED_UP if largest < _LONGEST_TABLE else _FEW_VECTORS
+        if count > most or not batch or not self._terms or not self._dot_is_exact:
             return lambda indices: self.starts(self.vectors(indices)).reshape(batch or 1)
-        limits = self._tiled_limits[:count].reshape(*batch, -1)
-        are_vectors = not (self._implicit or self._vector_last)
         base = None
         if self._origin or self._batching:
-            base = self.starts(np.zeros_like(limits)).reshape(batch)
+            base = self.starts(np.zeros((*batch, len(self._limits)), np.intp)).reshape(batch)
+        return self._by_tables(base) if largest < _LONGEST_TABLE else self._by_dot(batch, base)
+
+    @functools.cached_property
+    def _tables(self) -> list[tuple[Any, Callable[..., Array]]]:
+        """Where each component is, and a `take` that clamps and scales it in one call."""
+        return [
+            (self.component(at), np.multiply(np.arange(limit.item() + 1), step.item()).take)
+            for at, limit, step in self._terms
+        ]
+
+    def _by_tables(self, base: Array | None) -> Callable[[Array], Array]:
+        (first, look_up_first), *others = self._tables
+
+        def starts_of(indices: Array) -> Array:
+            starts = look_up_first(indices[first], 0, None, "clip")
+            for component, look_up in others:
+                starts += look_up(indices[component], 0, None, "clip")
+            if base is not None:
+                starts += base
+            return starts
+
+        return starts_of
+
+    def _by_dot(self, batch: Shape, base: Array | None) -> Callable[[Array], Array]:
+        limits = self._tiled_limits[: math.prod(batch)].reshape(*batch, -1)
+        are_vectors = not (self._implicit or self._vector_last)
+        zero, steps = self._zero, self._steps
         minimum, maximum = np.minimum, np.maximum
 
         def starts_of(indices: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from ..arrays import Array, Shape, as_array, as_option, check_out
+from ..arrays import Array, Shape, as_array, as_option, check_out, is_plain
 from ..buffers import may_overlap
 from ..caches import keep
 from ..proto import GatherDimensionNumbers
@@ -18,6 +18,7 @@ from .rules import GATHER, gather_geometry, read_slice_sizes, serialized
 
 MAX_PLANS = 128
 _FRESH_PAGES_BYTES = 32 << 20  # malloc maps such a result anew each time, so we recycle it
+_FEW_BYTES = 8 << 10  # copying these costs less than looking for overlaps
 _NDARRAY: Final = np.ndarray  # saves a look-up in the module at each use
 
 _Key = tuple[object, ...]
@@ -87,17 +88,15 @@ def xla_gather(
     if out is None:
         return run(operand, indices, None)
 
-    is_plain = (
-        type(out) is _NDARRAY
-        and out.shape == shape
-        and out.dtype == operand.dtype
-        and out.flags.carray
-    )
-    target = out if is_plain else check_out(out, shape, operand.dtype, "xla_gather: out")
+    plain = is_plain(out, shape, operand.dtype)
+    if plain and out.nbytes <= _FEW_BYTES:
+        out[...] = run(operand, indices, None)
+        return out
+    target = out if plain else check_out(out, shape, operand.dtype, "xla_gather: out")
     # Windows move as bytes, and the gaps of a structured `out` may be another view's fields.
     if target.dtype.names or may_overlap(target, operand) or may_overlap(target, indices):
         target[...] = run(operand, indices, None)
-    elif is_plain:
+    elif plain:
         run(operand, indices, target)
     else:
         plan.fill(operand, indices, target)

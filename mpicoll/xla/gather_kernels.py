@@ -22,6 +22,7 @@ from .repeats import remembering
 Run = Callable[[Array, Array, Array | None], Array]
 
 _HUGE_WINDOW_BYTES = 1 << 17
+_FEW_POINTS = 512
 _MOST_UNITS = 64
 _CACHED_BYTES = 1 << 23
 _INLINED_SIZES = (1, 2, 4, 8, 16, 32)  # `take` copies items of these sizes without a call
@@ -72,18 +73,28 @@ class RowKernel:
             and np.can_cast(index_dtype, np.intp)
         )
         self._needs_no_cast = self._indices_are_rows and index_dtype == np.intp
-        axis = geometry.index_vector_dim
-        component = (*[slice(None)] * axis, 0) if axis < geometry.indices_rank else ...
-        self._only_component: Callable[[Array], Array] = operator.itemgetter(component)
+        # Picks the one component, or a tuple of several.
+        self._components = operator.itemgetter(
+            *map(self._addressing.component, range(len(geometry.start_index_map) or 1))
+        )
+        self._indices_are_points = (
+            self._merges_axes
+            and geometry.start_index_map == tuple(range(axes.stop))
+            and not self._outer
+            and np.can_cast(index_dtype, np.intp)
+        )
 
     def bind(self, indices_shape: Shape, shape: Shape) -> Run:
         batch = self._addressing.batch_shape(indices_shape)
         if self._indices_are_rows and batch:
-            rows_of = self._only_component
+            rows_of: Callable[[Array], Array] = self._components
         else:
             rows_of = remembering(self._addressing.bind(indices_shape), indices_shape)
-        axis, mode = len(self._outer), "clip" if self._indices_are_rows else UNCHECKED
+        axis: int | None = len(self._outer)
+        mode = "clip" if self._indices_are_rows else UNCHECKED
         table_shape = (*self._outer, -1, *self._inner) if self._merges_axes else None
+        if table_shape == (-1,):
+            axis = table_shape = None  # `take` flattens for less than a reshape costs
         taken_shape = self._outer + (batch or (1,)) + self._inner
         reshapes = taken_shape != shape
 
@@ -94,6 +105,8 @@ class RowKernel:
             result: Array = table.take(rows_of(indices), axis, out, mode)
             return result.reshape(shape) if reshapes else result
 
+        if self._indices_are_points and math.prod(batch) <= _FEW_POINTS and not reshapes:
+            return self._by_indexing(at_once, len(batch) == 1)
         if math.prod(batch) <= BLOCK_OFFSETS:
             return at_once
         in_blocks = filling(self._fill, shape)
@@ -103,6 +116,25 @@ class RowKernel:
         return lambda operand, indices, out: (at_once if indices.flags.carray else in_blocks)(
             operand, indices, out
         )
+
+    def _by_indexing(self, clamping: Run, is_flat: bool) -> Run:
+        """One NumPy call that also checks the upper bounds, for indices that need no clamping."""
+        components = self._components
+
+        def run(operand: Array, indices: Array, out: Array | None) -> Array:
+            # The result would be laid out like the indices, and a negative one would wrap around.
+            if (is_flat or indices.flags.c_contiguous) and indices.item(indices.argmin()) >= 0:
+                try:
+                    result: Array = operand[components(indices)]
+                except IndexError:
+                    return clamping(operand, indices, out)
+                if out is None:
+                    return result
+                out[...] = result
+                return out
+            return clamping(operand, indices, out)
+
+        return run
 
     def _fill(self, operand: Array, indices: Array, out: Array) -> Array:
         three_axes = math.prod(self._outer), -1, math.prod(self._inner)

@@ -32,7 +32,9 @@ PATCHES = numbers([1, 2], [], [0, 1])
 # Limits that send small cases down the paths of large ones.
 LIMITS = {
     "usual": {},
-    "small blocks": {"BLOCK_OFFSETS": 8, "_MOST_UNITS": 4, "_FEW_VECTORS": 1, "_TILE_OFFSETS": 6},
+    "small blocks": {"BLOCK_OFFSETS": 8, "_MOST_UNITS": 4, "_FEW_VECTORS": 1, "_TILE_OFFSETS": 6}
+    | {"_MOST_LOOKED_UP": 1, "_FEW_POINTS": 0},
+    "no tables": {"_LONGEST_TABLE": 0, "_FEW_POINTS": 0},
     "uncached": {"BLOCK_OFFSETS": 2, "_MOST_UNITS": 1, "_CACHED_BYTES": 0},
     "runs": {"_MOST_UNITS": 0, "BLOCK_BYTES": 200, "_HUGE_WINDOW_BYTES": 200},
     "slices": {"_HUGE_WINDOW_BYTES": 0},
@@ -51,6 +53,8 @@ def test_random_cases_in_random_layouts(limits, monkeypatch):
         for module in (addressing, gather_kernels):
             if hasattr(module, name):
                 monkeypatch.setattr(module, name, value)
+    if limits != "usual":
+        monkeypatch.setattr(gather, "_FEW_BYTES", 0)
     rng = random.Random(limits)
     for _ in range(700):
         case = gather_case(rng.getrandbits(32), dtype=rng.choice(["u1", "f4", "f8"]))
@@ -208,3 +212,18 @@ def test_temporary_memory_is_bounded_by_a_block(window, count, layout):
 def test_a_few_rows_do_not_copy_the_operand(layout):
     operand = in_layout(np.zeros((1000, 500)), layout)
     assert peak_bytes(lambda: xla_gather(operand, [3, 700], (1, 500), ROWS)) < 2**18
+
+
+@pytest.mark.parametrize("count", [1, 20, 600, 5000])
+@pytest.mark.parametrize("stray", [0, -1, -41, 30, 2**40])
+def test_one_stray_among_points_is_clamped(count, stray):
+    operand, rng = np.arange(1200.0).reshape(30, 40), np.random.default_rng(count)
+    indices = rng.integers(0, 30, (2, count, 2))
+    indices[1, -1, 0] = stray
+    expected = operand[indices[..., 0].clip(0, 29), indices[..., 1]]
+    for order in "CF":
+        found = xla_gather(
+            operand, np.asarray(indices, order=order), [1, 1], numbers([], [0, 1], [0, 1], 2)
+        )
+        assert found.flags.c_contiguous
+        assert np.array_equal(found, expected)
