@@ -9,7 +9,7 @@ from ..buffers import as_bytes
 from ..runtime.plan import Call, Reader, copier, deliver
 from ..transport.steps import Steps
 from .arguments import check_shape, joined, terms_of
-from .ragged import Ragged, byte_bounds, count_rows
+from .ragged import Ragged, byte_bounds, count_rows, join
 from .sharing import Shareable
 
 
@@ -69,6 +69,7 @@ class RaggedAllGather(AllGather):
         pass
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
-        counts, shape = yield from count_rows(self, x, out, call.private)
-        result = yield from self._join(x, out, shape, byte_bounds(self, counts.tolist()))
-        return Ragged(result, counts)
+        counts, shape, parts = yield from count_rows(self, x, out, call.private)
+        if parts is None or self.shared:
+            return Ragged((yield from self._join(x, out, shape, byte_bounds(self, counts))), counts)
+        return Ragged(join(self, parts, shape, out), counts)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..arrays import Array, Shape
 from ..runtime.plan import Call, Plan, Reader, deliver
 from ..transport.steps import Steps
@@ -32,12 +30,7 @@ class AllReduce(Plan):
         return (self.link.size <= 2 or total <= 64 << 10) and self.link.can_ride(total, self.hint)
 
     def reader(self, table: Array) -> Reader:
-        reduction, shape, dtype = self._reduction, table.shape[1:], self.dtype
-        if len(table) == 2 and not reduction.divides:
-            fold, first, second = reduction.fold, table[0, ...], table[1, ...]
-            empty = np.empty
-            return lambda x, out: fold(first, second, empty(shape, dtype) if out is None else out)
-        return lambda x, out: deliver(reduction.combine(table, np.empty(shape, dtype)), out)
+        return self._reduction.reader(table)
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
         source, target = self.stage(x, out, self.shape, in_place=True)

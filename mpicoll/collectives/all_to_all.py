@@ -12,7 +12,7 @@ from ..errors import InvalidArgumentError
 from ..runtime.plan import Call, Plan, Reader, deliver
 from ..transport.steps import Steps
 from .arguments import rows_of, terms_of
-from .ragged import Ragged, byte_bounds, confirm_shape
+from .ragged import ANY_LENGTH, Ragged, byte_bounds, confirm_shape, join, rider, wish
 
 _MOST_TALLIED = 32  # up to this many members, all see the whole table of counts in one vote
 
@@ -43,7 +43,15 @@ class AllToAll(Plan):
     def reader(self, table: Array) -> Reader:
         size, shape = self.link.size, self.shape
         parts = table.reshape(size, size, shape[0] // size, *shape[1:])[:, self.link.rank]
-        return lambda x, out: deliver(parts.copy().reshape(shape), out)
+        by_member = parts.shape
+
+        def read(x: Array, out: Any) -> Any:
+            if out is None:
+                return parts.copy().reshape(shape)
+            out.reshape(by_member)[...] = parts
+            return out
+
+        return read
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
         counts = [self.shape[0] // self.link.size] * self.link.size
@@ -72,19 +80,30 @@ class RaggedAllToAll(AllToAll):
         pass
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
-        link, sent, particular = self.link, call.private, True
-        if link.size <= _MOST_TALLIED:
-            table = yield from link.tally(*sent, out is not None)
-            counts, particular = table[:, link.rank], any(table[:, -1].tolist())
+        link, sent, row = self.link, call.private, self.family.row_bytes
+        if link.size > _MOST_TALLIED:
+            counts, suits_all = (yield from self._swap_counts(sent)), False
         else:
-            counts = np.empty(link.size, np.int64)
-            route = yield from link.route(self.hint, pairwise=True)
-            rows = (
-                each.view(np.uint8).reshape(-1, 8) for each in (np.array(sent, np.int64), counts)
-            )
-            yield from route.exchange(*(dict(enumerate(each)) for each in rows))
-        received = counts.tolist()
-        shape = (sum(received), *self.shape[1:])
-        if particular:
+            numbers, slots = yield from link.pool((*sent, wish(self, out, None)), rider(self, x))
+            width, suits_all, parts = link.size + 1, True, []
+            counts, most = numbers[link.rank :: width], link.pool_bytes(self.hint)
+            for member, at in enumerate(range(0, len(numbers), width)):
+                *theirs, wished = numbers[at : at + width]
+                suits_all &= wished in (ANY_LENGTH, sum(numbers[member::width]))
+                if sum(theirs) * row <= most:
+                    start = sum(theirs[: link.rank]) * row
+                    parts.append(slots[member][start : start + counts[member] * row])
+            if suits_all and len(parts) == link.size:
+                return Ragged(join(self, parts, (sum(counts), *self.shape[1:]), out), counts)
+        shape = (sum(counts), *self.shape[1:])
+        if not suits_all:
             yield from confirm_shape(self, shape, out, None)
-        return Ragged((yield from self._move(x, out, shape, sent, received)), counts)
+        return Ragged((yield from self._move(x, out, shape, sent, counts)), counts)
+
+    def _swap_counts(self, sent: list[int]) -> Steps[list[int]]:
+        counts = np.empty(self.link.size, np.int64)
+        route = yield from self.link.route(self.hint, pairwise=True)
+        rows = (each.view(np.uint8).reshape(-1, 8) for each in (np.array(sent, np.int64), counts))
+        yield from route.exchange(*(dict(enumerate(each)) for each in rows))
+        received: list[int] = counts.tolist()
+        return received

@@ -9,7 +9,7 @@ from ..buffers import as_bytes
 from ..runtime.plan import Call, Plan, Reader, copier, deliver
 from ..transport.steps import Steps
 from .arguments import joined, terms_of
-from .ragged import Ragged, byte_bounds, count_rows
+from .ragged import Ragged, byte_bounds, count_rows, join
 
 
 def describe(size: int, x: Array, hint: object, root: object, ragged: object) -> Call:
@@ -50,6 +50,8 @@ class RaggedGather(Gather):
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
         is_root = self.link.rank == self.options["root"]
-        counts, shape = yield from count_rows(self, x, out if is_root else None, None)
-        bounds = byte_bounds(self, counts.tolist())
+        counts, shape, parts = yield from count_rows(self, x, out if is_root else None, None)
+        if parts is not None:
+            return Ragged(join(self, parts, shape, out) if is_root else None, counts)
+        bounds = byte_bounds(self, counts)
         return Ragged((yield from self._join(x, out, shape if is_root else None, bounds)), counts)

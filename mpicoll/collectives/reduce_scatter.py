@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..arrays import Array, Shape
 from ..buffers import as_bytes, empty
 from ..runtime.plan import Call, Plan, Reader, deliver
@@ -30,8 +28,7 @@ class ReduceScatter(Plan):
         self._reduction = Reduction(self.options, size)
 
     def reader(self, table: Array) -> Reader:
-        combine, terms = self._reduction.combine, table[:, self._rows[self.link.rank]]
-        return lambda x, out: deliver(combine(terms, np.empty(self.result, self.dtype)), out)
+        return self._reduction.reader(table[:, self._rows[self.link.rank]])
 
     def transfer(self, call: Call, x: Array, out: Array | None) -> Steps[Any]:
         link = self.link

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array, DType, as_option
 from ..errors import InvalidArgumentError
+from ..runtime.plan import Reader, deliver
 
 _MERGES: dict[str, Any] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _METHOD_OPS = {"sum": "add", "prod": "mul", "min": "min", "max": "max", "mean": "add"}
@@ -58,6 +59,14 @@ class Reduction:
             if merge in ("add", "mul")
             else lambda a, b, out: self._quietly(self._ufunc, a, b, out=out)
         )
+
+    def reader(self, terms: Array) -> Reader:
+        """Combines the members' `terms`, which are stacked on the board."""
+        shape, dtype, empty = terms.shape[1:], terms.dtype, np.empty
+        if len(terms) == 2 and not self.divides:
+            fold, first, second = self.fold, terms[0, ...], terms[1, ...]
+            return lambda x, out: fold(first, second, empty(shape, dtype) if out is None else out)
+        return lambda x, out: deliver(self.combine(terms, empty(shape, dtype)), out)
 
     def combine(self, terms: Array | Sequence[Array], out: Array) -> Array:
         """Fold the members' `terms`, which `out` does not overlap, and apply the final op."""

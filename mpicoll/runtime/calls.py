@@ -12,6 +12,7 @@ from .express import General
 from .membership import Membership
 from .plan import NOTHING, Call
 from .series import Series
+from .terms import FREE
 
 _MOST_CALLS = 512
 
@@ -69,6 +70,8 @@ class CallCache:
         """A call that can run this length with no plan of its own."""
         call, series = self._series[kin]
         if series is None:
+            if call.terms.shape and call.terms.shape[0] == FREE and call.private is None:
+                return call
             lane = self._ordered and self._ordered.lane
             if not (self._ordered and lane and call.plan and call.plan.stretch) or lane.hub.trace:
                 return None

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, DType, Shape
+from ..arrays import Array, DType, Shape, is_plain
 from ..errors import Error, InvalidArgumentError, MismatchError
 from ..transport import communicators, direct
-from ..transport.interfaces import Board, Route
+from ..transport.interfaces import Board, Pooled, Route
 from ..transport.mpi import MpiRoute
 from ..transport.node import NodeBoard, NodeRoute
 from ..transport.steps import Steps
@@ -98,7 +98,7 @@ class Lane:
         """The result of a plan whose data rode on that vote."""
         side = ~self.board.turn & 1
         read = (plan.seats[side] or self.seat(plan, side))[1]
-        if out is None or plan.result is None or (out.flags.carray and out.dtype == plan.dtype):
+        if out is None or plan.result is None or is_plain(out, plan.result, plan.dtype):
             return read(x, out)
         # NumPy's loops for other layouts can round differently from the other members'.
         return deliver(read(x, None), out)
@@ -131,6 +131,12 @@ class Lane:
 
     def tally(self, *numbers: int) -> Steps[Array]:
         return self.board.tally(*numbers)
+
+    def pool(self, numbers: Sequence[int], data: bytes) -> Steps[Pooled]:
+        return self.board.pool(numbers, data)
+
+    def pool_bytes(self, hint: str) -> int:
+        return self.board.pool_bytes if hint == "auto" else -1
 
     def share(self, text: bytes) -> Steps[list[bytes]]:
         board = self.board

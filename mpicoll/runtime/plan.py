@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, DType, Shape, check_out
 from ..buffers import empty, may_overlap, own, snapshot
 from ..errors import Error
-from ..transport.interfaces import Route
+from ..transport.interfaces import Pooled, Route
 from ..transport.steps import Steps
 from .terms import Terms, decode_dtype, family_of
 
@@ -34,6 +34,12 @@ class Link(Protocol):
 
     def tally(self, *numbers: int) -> Steps[Array]:
         """Every member's few numbers, a row for each member."""
+
+    def pool(self, numbers: Sequence[int], data: bytes) -> Steps[Pooled]:
+        """As `tally`, in one list. Also each member's `data`, at the start of its slot."""
+
+    def pool_bytes(self, hint: str) -> int:
+        """The most `data` that `pool` takes. It is negative if there are no slots."""
 
     def share(self, text: bytes) -> Steps[list[bytes]]:
         """Every member's text, of any length."""

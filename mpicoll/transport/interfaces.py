@@ -1,7 +1,9 @@
 """The two things a group needs of a transport: a board to agree on, and a route for bulk data."""
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +17,8 @@ STAMP_BITS = 56
 Fold: TypeAlias = Callable[[Array, Array, Array], object]
 # Bytes to or from each member, by rank in the group. Members left out exchange nothing.
 Parcels: TypeAlias = Mapping[int, Array]
+# All members' numbers in one list, and for each a slot that begins with its data.
+Pooled: TypeAlias = tuple[list[int], list[memoryview]]
 Own: TypeAlias = tuple[Array, Array] | None
 
 
@@ -34,6 +38,7 @@ class Board(ABC):
     lengths: Any  # for each side, the source's rows, as a hint to those that can see it early
     capacity: int  # the most bytes that are worth carrying in one round
     capacity_alone: int  # the same, if only `source` writes
+    pool_bytes = -1  # the room that each member has for data of any length, if any
 
     @abstractmethod
     def post(self, stamp: int, nbytes: int = 0, source: int | None = None) -> None:
@@ -77,12 +82,28 @@ class Board(ABC):
 
     def tally(self, *numbers: int) -> Steps[Array]:
         """Every member's few numbers, a row for each member."""
-        shape = len(self.ranks), len(numbers)
-        table: Array = np.ndarray(shape, np.int64, self.sides[self.turn & 1])
-        table[self.rank] = numbers
-        self.post(0, 8 * len(numbers))
-        yield from self.collect()
-        return table.copy()
+        listed, _ = yield from self.pool(numbers, b"")
+        return np.array(listed, np.int64).reshape(len(self.ranks), -1)
+
+    def pool(self, numbers: Sequence[int], data: bytes) -> Steps[Pooled]:
+        """One round that carries few numbers, as many from each member, and up to `pool_bytes`."""
+        count = len(numbers)
+        words, slots = self._pools[self.turn & 1]
+        words[self.rank * count : (self.rank + 1) * count] = array("q", numbers)
+        if data:
+            slots[self.rank][: len(data)] = data
+        self.post(0, 8 * count)
+        if not self.concurs():
+            yield from self.collect()
+        return words[: len(self.ranks) * count].tolist(), slots
+
+    @cached_property
+    def _pools(self) -> list[tuple[memoryview, list[memoryview]]]:
+        """The numbers have the first half of a side, and the slots the second."""
+        each, count = self.pool_bytes, len(self.ranks) if self.pool_bytes > 0 else 0
+        starts = [self.capacity // 2 + member * each for member in range(count)]
+        sides = [side.data for side in self.sides]
+        return [(side.cast("q"), [side[at : at + each] for at in starts]) for side in sides]
 
 
 class Route(ABC):

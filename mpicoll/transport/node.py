@@ -50,6 +50,7 @@ class NodeBoard(Board):
         self.capacity = size * self.slot_bytes
         # One large rider would keep its readers idle while it is written; pieces overlap the two.
         self.capacity_alone = self.slot_bytes
+        self.pool_bytes = min(self.slot_bytes // 2, 32 << 10)
         half = len(memory) // 2
         halves = memory[:half], memory[half:]
         at = _data_at(size)

@@ -30,6 +30,36 @@ def test_every_length_gives_the_right_result(world, row):
         assert_same(world.scatter(mine), np.array_split(inputs[0], world.size)[world.rank])
 
 
+def test_ragged_lengths_on_both_sides_of_what_rides(world, hint):
+    random, rank = np.random.default_rng(0), world.rank
+    for step in range(40):
+        table = random.choice([0, 1, 2, 5, 4096 // world.size, 4097], (world.size, world.size))
+        inputs = [sample(member, rows, "M8[s]") for member, rows in enumerate(table.sum(1))]
+        mine = inputs[rank].astype(">M8[s]") if step % 2 else inputs[rank]
+        whole = np.concatenate(inputs)
+        parts = zip(inputs, table.cumsum(1), strict=True)
+        arrived = np.concatenate([np.split(x, cuts)[rank] for x, cuts in parts])
+        for method, keywords, expected, counts in (
+            (world.all_gather, {"ragged": True}, whole, table.sum(1)),
+            (world.all_to_all, {"counts": table[rank]}, arrived, table[:, rank]),
+        ):
+            outs = None, None, np.empty_like(expected), np.empty_like(expected)[::-1]
+            out = outs[(step // 2 + rank * (step % 3)) % 4]
+            result, found = method(mine, out=out, return_counts=True, **keywords, **hint)
+            assert out is None or result is out
+            assert_same(result, expected)
+            assert_same(found, counts)
+
+
+def test_a_ragged_out_of_the_wrong_length_fails_all(world):
+    x, out = np.ones(world.size), np.empty(world.size**2 + 1) if world.rank == 0 else None
+    for _ in range(3):
+        with pytest.raises(mpicoll.Error, match="out is float64"):
+            world.all_gather(x, ragged=True, out=out)
+        with pytest.raises(mpicoll.Error, match="out is float64"):
+            world.all_to_all(x, counts=[1] * world.size, out=out)
+
+
 def test_members_may_come_late_to_a_new_length(world):
     for length in range(1, 30):
         time.sleep([0, 0.0005, 0.005][length % 3] * (world.rank == length % world.size))
