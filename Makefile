@@ -20,7 +20,7 @@ LAUNCHER := $(or $(MPIEXEC),$(if $(WHEEL),$(BIN)/)mpiexec)
 PERMISSIVE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-.PHONY: demo test test-tcp lint bench docs clean
+.PHONY: demo test test-tcp lint bench bench-tcp docs clean
 
 demo: $(VENV)/has-demo
 	@MPIEXEC_TIMEOUT=$(TIMEOUT) $(PERMISSIVE) $(LAUNCHER) -n $(RANKS) \
@@ -39,6 +39,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python bench/run.py
+
+bench-tcp: $(VENV)/has-bench
+	$(BIN)/python bench/two_hosts.py
 
 docs: $(VENV)/has-docs
 	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs build/docs

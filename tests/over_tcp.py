@@ -45,6 +45,9 @@ def ip(command):
 
 @contextmanager
 def two_hosts():
+    if os.geteuid():
+        sys.exit("making network namespaces needs root")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so as to clean up
     near, far = (PREFIX + host for host in HOSTS)
     with ExitStack() as cleanup:
         for namespace in near, far:
@@ -64,15 +67,16 @@ def bytes_crossed():
     return link["stats64"]["tx"]["bytes"] + link["stats64"]["rx"]["bytes"]
 
 
-def launcher(shell):
-    """An mpiexec that runs on the first host, and deals out ranks to the hosts in turn."""
+def launcher(shell, in_turn=True):
+    """An mpiexec that runs on the first host, and deals out ranks in turn, or two to each."""
     shell.write_text(REMOTE_SHELL)
     shell.chmod(0o700)
     if is_mpich():
         options = ["-launcher", "ssh", "-launcher-exec", str(shell), "-iface", LINK]
-        options += ["-hosts", ",".join(HOSTS)]
+        options += ["-hosts", ",".join(HOSTS), "-ppn", "1" if in_turn else "2"]
     else:
-        options = ["--mca", "plm_rsh_agent", str(shell), "--map-by", "node", "--bind-to", "none"]
+        options = ["--mca", "plm_rsh_agent", str(shell), "--bind-to", "none"]
+        options += ["--map-by", "node" if in_turn else "slot"]
         options += ["--host", ",".join(f"{host}:2" for host in HOSTS)]
     return shlex.join([str(shell), HOSTS[0], "exec", *mpiexec(), *options])
 
@@ -89,9 +93,6 @@ def run(title, ranks, *arguments):
 
 
 def main():
-    if os.geteuid():
-        sys.exit("making network namespaces needs root")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so as to clean up
     with two_hosts(), tempfile.TemporaryDirectory() as folder:
         os.environ["MPIEXEC"] = launcher(Path(folder, "ssh"))
         mpiexec.cache_clear()

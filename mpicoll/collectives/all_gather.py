@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ..arrays import Array, Shape, as_pattern
-from ..buffers import as_bytes
+from ..buffers import as_bytes, snapshot
 from ..runtime.plan import Call, Reader, copier, deliver
 from ..transport.steps import Steps
 from .arguments import check_shape, joined, terms_of
@@ -52,12 +52,13 @@ class AllGather(Shareable):
     def _join(
         self, x: Array, out: Array | None, shape: Shape, bounds: Sequence[int]
     ) -> Steps[Array]:
-        if self.shared:
+        if self.shared or (self.hint == "auto" and self.link.saves_traffic(bounds[-1])):
             mine = as_bytes(self.stage(x, None, None)[0])
-            if (
-                result := (yield from self.link.assemble(mine, bounds, shape, self.dtype))
-            ) is not None:
-                return result
+            whole = yield from self.link.assemble(mine, bounds, shape, self.dtype)
+            if whole is not None and self.shared:
+                return whole
+            if whole is not None:
+                return snapshot(whole, self.dtype) if out is None else deliver(whole, out)
         source, target = self.stage(x, out, shape)
         route = yield from self.link.route(self.hint)
         yield from route.all_gather(as_bytes(source), as_bytes(target), bounds)

@@ -125,7 +125,8 @@ class Lane:
             return self._node
         if self._mpi is None:
             comm = yield from communicators.create(self.hub.parent, self.board, self.ranks)
-            self._mpi = MpiRoute(comm, self.board, self._may_block)
+            nodes = self.hub.layout.nodes[list(self.ranks)]
+            self._mpi = MpiRoute(comm, self.board, self._may_block, nodes)
         self.route_name = "mpi"
         return self._mpi
 
@@ -158,6 +159,9 @@ class Lane:
         if not (yield from self.board.vote(problem is None)) or problem:
             call = Call.refused(op, problem) if problem else Call(Plan, Terms(op))
             yield from self._negotiate(call)
+
+    def saves_traffic(self, nbytes: int) -> bool:
+        return self._shelf.saves_traffic(nbytes)
 
     def assemble(
         self, mine: Array, bounds: Sequence[int], shape: Shape, dtype: DType

@@ -47,6 +47,9 @@ class Link(Protocol):
     def confirm(self, op: str, problem: Error | None) -> Steps[None]:
         """Raise on all members if any has a problem."""
 
+    def saves_traffic(self, nbytes: int) -> bool:
+        """Whether to `assemble` so many bytes even for results that are private."""
+
     def assemble(
         self, mine: Array, bounds: Sequence[int], shape: Shape, dtype: DType
     ) -> Steps[Array | None]:

@@ -17,6 +17,7 @@ from .hub import Hub
 from .plan import Link
 
 _SMALLEST = 16 << 10  # below this, a mapping for each result costs more than the copies
+_SMALLEST_PRIVATE = 4 << 20
 _MOST_BLOCKS = 8
 _MOST_IDLE_BYTES = 256 << 20
 
@@ -37,7 +38,16 @@ class Shelf:
         self._heads = np.sort(firsts)
         self._node_of = np.searchsorted(self._heads, firsts[inverse])
         self._head = int(self._heads[self._node_of[board.rank]])
+        self._is_nested = 1 < len(self._heads) < len(nodes)
         self._heads_linked = len(self._heads) == 1
+
+    def saves_traffic(self, nbytes: int) -> bool:
+        """Whether a gather of private results should pass through here too.
+
+        MPI can bring each byte to a node several times. Below these sizes the extra votes cost more
+        than that, and above them the block would be too large to keep.
+        """
+        return self._is_nested and _SMALLEST_PRIVATE <= nbytes <= _MOST_IDLE_BYTES
 
     def assemble(
         self, link: Link, mine: Array, bounds: Sequence[int], shape: Shape, dtype: DType
@@ -95,7 +105,8 @@ class Shelf:
     def _link_heads(self) -> Steps[None]:
         heads = [self._board.ranks[head] for head in self._heads]
         comm = yield from communicators.create(self._hub.parent, self._board, heads)
-        self._between_nodes = MpiRoute(comm, self._board, lambda: False) if comm else None
+        if comm:
+            self._between_nodes = MpiRoute(comm, self._board, lambda: False, self._heads)
         self._heads_linked = True
 
     def _meet(self) -> Steps[None]:

@@ -25,6 +25,25 @@ def pieces(data: Array) -> list[Array]:
     return [data[at : at + LONGEST_MESSAGE] for at in range(0, len(data), LONGEST_MESSAGE)]
 
 
+def _pair_up(nodes: Array, rank: int) -> tuple[int | None, int | None, list[tuple[int, bool]]]:
+    """A member's part in a reduction: whose guest it is, its own guest, and its partners in turn.
+
+    Members stand in line node by node, so that the first and largest exchanges stay within nodes.
+    Guests hand their whole input to a neighbour, which leaves a power of two. With each partner
+    comes whether this member keeps the upper half.
+    """
+    line = np.argsort(nodes, kind="stable")
+    guests = len(line) - (1 << len(line).bit_length() - 1)
+    place = int(np.argmax(line == rank))
+    if place < 2 * guests and place % 2:
+        return int(line[place - 1]), None, []
+    paired = np.delete(line, np.s_[1 : 2 * guests : 2])
+    index = place - min(place // 2, guests)
+    bits = range(len(paired).bit_length() - 1)
+    partners = [(int(paired[index ^ 1 << bit]), bool(index >> bit & 1)) for bit in bits]
+    return None, int(line[place + 1]) if place < 2 * guests else None, partners
+
+
 class MpiRoute(Route):
     """Each transfer opens with a vote on `board`.
 
@@ -32,11 +51,14 @@ class MpiRoute(Route):
     operation that one member will not join.
     """
 
-    def __init__(self, comm: MPI.Intracomm, board: Board, may_block: Callable[[], bool]) -> None:
-        self.rank, self._size = comm.Get_rank(), comm.Get_size()
+    def __init__(
+        self, comm: MPI.Intracomm, board: Board, may_block: Callable[[], bool], nodes: Array
+    ) -> None:
+        self.rank = comm.Get_rank()
         self.busy = False
         self._comm, self._board, self._may_block = comm, board, may_block
         self._blocking = False
+        self._host, self._guest, self._partners = _pair_up(nodes, self.rank)
 
     def all_gather(self, mine: Array, whole: Array, bounds: Sequence[int]) -> Steps[None]:
         yield from self.commit()
@@ -73,30 +95,27 @@ class MpiRoute(Route):
 
     def _halve_and_double(self, mine: Array, total: Array, fold: Fold) -> Steps[None]:
         """MPI's own Allreduce would fix neither the order nor what NaN does."""
-        paired = 1 << self._size.bit_length() - 1
-        if self.rank >= paired:
-            yield from self._trade(self.rank - paired, mine, total[:0])
-            yield from self._trade(self.rank - paired, mine[:0], total)
+        if self._host is not None:
+            yield from self._trade(self._host, mine, total[:0])
+            yield from self._trade(self._host, mine[:0], total)
             return
-        guest = self.rank + paired
-        if guest < self._size:
-            yield from self._fold_in(guest, mine[:0], mine, total, fold)
+        if self._guest is not None:
+            yield from self._fold_in(self._guest, mine[:0], mine, total, fold)
             mine = total
         halves = []
         result = total
-        for bit in range(paired.bit_length() - 1):
+        for partner, keeps_upper in self._partners:
             cut = len(mine) // 2
             keep, give = slice(cut), slice(cut, None)
-            if self.rank >> bit & 1:
+            if keeps_upper:
                 keep, give = give, keep
-            partner = self.rank ^ 1 << bit
             yield from self._fold_in(partner, mine[give], mine[keep], result[keep], fold)
             halves.append((partner, result[keep], result[give]))
             mine = result = result[keep]
         for partner, kept, given in reversed(halves):
             yield from self._trade(partner, kept, given)
-        if guest < self._size:
-            yield from self._trade(guest, total, total[:0])
+        if self._guest is not None:
+            yield from self._trade(self._guest, total, total[:0])
 
     def swap(self, sends: Parcels, receives: Parcels, own: Own = None) -> Steps[None]:
         yield from self.commit()

@@ -247,6 +247,12 @@ def test_large_arrays_in_place_and_apart(world, length):
     inputs = samples(world.size, length)
     mine = inputs[world.rank]
     assert_same(world.all_gather(mine), np.concatenate(inputs))
+    out = np.empty(world.size * length, ">f8")
+    assert world.all_gather(mine[::-1], out=out[::-1]).base is out
+    assert np.array_equal(out, np.concatenate(inputs[::-1]))
+    ragged = world.all_gather(mine[world.rank :], ragged=True)
+    assert_same(ragged, np.concatenate([x[rank:] for rank, x in enumerate(inputs)]))
+    assert ragged.flags.writeable
     assert_same(world.broadcast(mine, world.size - 1), inputs[-1])
     assert_same(world.all_reduce(mine, "max"), np.max(inputs, axis=0))
     total = sum(inputs)
