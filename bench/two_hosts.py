@@ -17,9 +17,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import over_tcp
 from launch import launch, mpiexec
 
-COUNTERS = [
-    Path("/sys/class/net", over_tcp.LINK, "statistics", f"{way}_bytes") for way in ("rx", "tx")
-]
+STATISTICS = Path("/sys/class/net", over_tcp.LINK, "statistics")
+COUNTERS = STATISTICS / "rx_bytes", STATISTICS / "tx_bytes"
 
 
 def on_each_rank(placement):

@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array, Pattern, Shape, check_out, is_plain
 from ..buffers import own
 from ..errors import InvalidArgumentError
-from ..runtime.plan import Plan, deliver
+from ..runtime.plan import Plan
 from ..transport.steps import Steps
 from .arguments import check_shape
 
@@ -53,7 +53,11 @@ def rider(plan: Plan, x: Array) -> bytes:
 
 
 def join(plan: Plan, parts: list[memoryview], shape: Shape, out: Array | None) -> Array:
-    return deliver(np.ndarray(shape, own(plan.dtype), bytearray().join(parts)), out)
+    whole: Array = np.ndarray(shape, own(plan.dtype), b"".join(parts))
+    if out is None:
+        return whole.copy()
+    out[...] = whole
+    return out
 
 
 def count_rows(

@@ -124,7 +124,7 @@ class XlaRecv(_ChannelOp):
         if scope._hub.only_thread:
             scope._hub.check_thread("XlaRecv")
         op = new_op(cls)
-        op._work, op._scope = inbox.receive(address), scope
+        op._work, op._scope = inbox.enqueue(address), scope
         return op
 
     def tensor(self) -> Array:

@@ -20,7 +20,7 @@ from .pending import Pending
 from .tasks import Answer, Failure, Subject
 from .terms import abridge, decode_dtype, encode_dtype, shape_fits
 
-# Users' channels have text for names. The replies to a fetch have a number.
+# Users' channels have text for names. The reply to a fetch is named by its request's id.
 Name: TypeAlias = str | int
 
 
@@ -28,7 +28,7 @@ class Label:
     """The head of a parcel, as its receiver reads it."""
 
     __slots__ = ("carrier", "dtype", "head", "name", "nbytes", "shape", "spelling", "start")
-    name: Name
+    name: str | None  # None for a reply
     spelling: str  # of the dtype, which this rank may lack the library for
     dtype: DType  # known once a receive has checked it
 
@@ -52,8 +52,8 @@ class Message:
     serial = 0  # its place in the order of arrival
     start = 0  # where in `data` the array begins
 
-    def __init__(self, source: int, id: int, label: Label) -> None:
-        self.source, self.id, self.label, self.name = source, id, label, label.name
+    def __init__(self, source: int, id: int, name: Name, label: Label) -> None:
+        self.source, self.id, self.label, self.name = source, id, label, name
 
 
 class Queues(Protocol):
@@ -79,7 +79,7 @@ class Envelope:
     """The checked arguments of a send, with all that its messages have in common."""
 
     def __init__(
-        self, census: Census, name: Name, peer: int | None, timeout: float, x: Array
+        self, census: Census, name: str | None, peer: int | None, timeout: float, x: Array
     ) -> None:
         self.census, self.name, self.peer, self.timeout = census, name, peer, timeout
         dtype = self.dtype = native(x.dtype)
@@ -100,7 +100,7 @@ class Endpoint(Pending):
 
     @property
     def name(self) -> Name:
-        return self.address.name
+        return self.id if self.address.name is None else self.address.name
 
     @property
     def peer(self) -> int | None:

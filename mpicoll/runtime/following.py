@@ -5,6 +5,7 @@ only a guess, which the vote then checks. But a right one saves the exchange of 
 """
 
 import time
+from functools import partial
 from typing import Any
 
 from ..arrays import Array
@@ -12,7 +13,7 @@ from ..caches import keep
 from ..transport.node import NodeBoard
 from .express import General
 from .lane import Lane
-from .plan import PATIENCE, Call, Plan
+from .plan import PATIENCE, Call, Plan, Runner
 from .series import Series
 from .waiting import idle_until
 
@@ -27,6 +28,18 @@ class Follower:
         self._plans: dict[int, Plan] = {}  # by stamp
 
     def run(self, call: Call, x: Array, out: Any) -> Any:
+        general = self._general
+        if not general.begin():
+            return call.general(call, x, out)
+        try:
+            run = self._choose(call)
+        except BaseException as error:
+            general.drop_out(call, error)
+            raise
+        general.idle.append(True)
+        return run(call, x, out)
+
+    def _choose(self, call: Call) -> Runner:
         if call.last and call.last.stamp not in self._plans:
             self._note(call.last)
         stamp = self._board.overhear(self._root) or self._wait()
@@ -35,16 +48,17 @@ class Follower:
         elif stamp in self._plans:
             call.plan, call.steady, call.wary = self._plans[stamp], False, PATIENCE
         else:
+            # A root that repeats a length no longer writes it, and then no stamp matches.
             rows = self._board.lengths[self._board.turn & 1]
             for series in self._series.values():
                 if series.plan.family.stamp(rows) == stamp:
                     call.wary = PATIENCE
                     if series.takes(rows):
-                        return series.run(call, x, out, rows)
+                        return partial(series.run, expected=rows)
                     series.aim(call, rows)
                     break
         call.follow_plan()
-        return ((call.plan and call.plan.express) or call.general)(call, x, out)
+        return (call.plan and call.plan.express) or call.general
 
     def _note(self, plan: Plan) -> None:
         keep(self._plans, plan.stamp, plan, _MOST_PLANS)
@@ -54,7 +68,6 @@ class Follower:
     def _wait(self) -> int:
         """The root's stamp, or 0. It may never vote first, if it takes another for the root."""
         hub, board, root = self._lane.hub, self._board, self._root
-        hub.check_thread("broadcast")
         end = time.monotonic() + _WAIT_SECONDS
         idle_until(lambda now: now > end or board.has_voted(root), hub.layout.crowded)
         return board.overhear(root)

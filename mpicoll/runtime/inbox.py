@@ -13,6 +13,7 @@ from ..arrays import Array, DType, Pattern
 from ..buffers import BYTE, empty
 from ..transport import parcels
 from ..transport.mail import PARCEL
+from ..transport.parcels import INSIDE
 from ..transport.ring import Inlet
 from ..transport.room import PIECE, Inflow
 from ..transport.steps import LOCK
@@ -46,8 +47,9 @@ class Inbox:
     ) -> Address:
         return Address(self._census, self, name, source, timeout, dtype, shape)
 
-    def receive(self, address: Address, kind: type[Receive] = Receive) -> Receive:
-        receive, name = kind(address, next(self._hub.ids)), address.name
+    def enqueue(self, address: Address, receive: Receive | None = None) -> Receive:
+        """Queue `receive`, or a new one."""
+        receive, name = receive or Receive(address, next(self._hub.ids)), address.name
         with LOCK:
             if name in self._lone or name in self._receives or name in self._messages:
                 self._file(name)
@@ -59,28 +61,36 @@ class Inbox:
 
     def expect(self, receive: Receive) -> Array | None:
         """Finish a lone receive from its source's ring, if a message like the last comes soon."""
-        address = receive.address
+        address, hub = receive.address, self._hub
         label, inlet = address.accepted, self._inlets.get(address.peer)
-        if not (label and inlet) or label.carrier != parcels.INSIDE or self._hub.trace:
+        # Now and then the general path must run, as it serves the other ranks.
+        if not (label and inlet and inlet.count & 63) or label.carrier != INSIDE or hub.trace:
             return None
+        if hub.only_thread:
+            hub.check_thread(receive.OP_NAME)
         with LOCK:
             if self._unread or self._lone.get(address.name) is not receive:
                 return None
-            if letter := inlet.expect(label.head, self._glances):
-                receive.result = array = np.ndarray(label.shape, label.dtype, letter, label.start)
-                receive.done = True
-                del self._lone[address.name]
-                return array
+            del self._lone[address.name]
+            try:
+                if letter := inlet.expect(label.head, self._glances):
+                    array: Array = np.ndarray(label.shape, label.dtype, letter, label.start)
+                    receive.result, receive.done = array, True
+                    return array
+            finally:
+                if not receive.done:
+                    self.enqueue(address, receive)
         return None
-
-    def waiting(self, name: Name, source: int) -> list[Receive]:
-        self._file(name)
-        return list(self._receives.get(name, {}).get(source, ()))
 
     def cancel(self, receive: Receive) -> None:
         self._file(receive.name)
-        _remove(self._receives, receive.name, receive.peer, receive)
+        # An exception from a signal handler can have dropped it.
+        if receive in self._receives.get(receive.name, {}).get(receive.peer, ()):
+            _remove(self._receives, receive.name, receive.peer, receive)
         self._match(receive.name)
+
+    def lone(self, name: Name) -> Receive | None:
+        return self._lone.get(name)
 
     def pending_names(self) -> list[str]:
         return [name for name in self._messages if isinstance(name, str)]
@@ -150,13 +160,14 @@ class Inbox:
         length = parcels.HEADER.unpack_from(letter)[2]
         label = read_label(bytes(letter[:length]))
         id: int = parcels.ID.unpack_from(letter, length)[0]
+        name = id if label.name is None else label.name
         room = (
             self._parcels.attach(letter, label.start) if label.carrier == parcels.SEGMENT else None
         )
-        if lone := self._lone.get(label.name):
-            is_here = label.nbytes <= PIECE if room else label.carrier == parcels.INSIDE
+        if lone := self._lone.get(name):
+            is_here = label.nbytes <= PIECE if room else label.carrier == INSIDE
             if is_here and lone.address.peer in (source, None):
-                del self._lone[label.name]
+                del self._lone[name]
                 if (dtype := lone.accept(source, label)) is not None:
                     if room:
                         lone.streamed = True
@@ -164,15 +175,15 @@ class Inbox:
                     else:
                         lone.end(np.ndarray(label.shape, dtype, letter, label.start), None)
                     return id
-            self._file(label.name)
-        message = self._unshipped.pop(id, None) or Message(source, id, label)
+            self._file(name)
+        message = self._unshipped.pop(id, None) or Message(source, id, name, label)
         message.label, message.room = label, room
         self._queue(message, letter)
         return None
 
     def _queue(self, message: Message, letter: bytearray) -> None:
         source, label = message.source, message.label
-        if label.carrier == parcels.INSIDE:
+        if label.carrier == INSIDE:
             message.data, message.start = letter, label.start
         elif label.carrier == parcels.BODY:
             message.asked, body = True, empty((label.nbytes,), BYTE)

@@ -88,6 +88,7 @@ class Keyed:
             self._jobs[self] = None
             self._fresh.append(ticket)
             lane, self._idle = self._idle, None
+            # If a peer has announced this key, it will not vote for it, and the vote splits.
             if lane and (plan := call.plan):
                 self._reader = lane.post(plan, x, key)
                 self._trying, self._tried = ticket, plan
@@ -101,8 +102,8 @@ class Keyed:
         """As `ticket.outcome()`, but quicker where the vote that is cast for it is all it needs."""
         with LOCK:
             if self._trying is ticket and (read := self._reader) and not self._hub.trace:
-                if self._hub.only_thread:
-                    self._hub.check_thread(ticket.name)
+                if self._hub.only_thread and self._hub.only_thread != get_ident():
+                    self._hub.check_thread(ticket.label())
                 lane: Any = self.lane
                 try:
                     if lane.board.concurs():

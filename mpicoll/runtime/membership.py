@@ -95,6 +95,9 @@ class Stepper:
         except StopIteration as end:
             PULSE.beats += 1
             return (end.value,)
+        except BaseException:
+            steps.close()  # a signal handler may have raised just after the step
+            raise
         self.steps = steps
         if pause is not self.pause:
             self.pause = pause

@@ -112,6 +112,7 @@ class Ordered:
         except BaseException as error:
             if not (turn.done if turn else isinstance(error, Error)):
                 with LOCK:
+                    steps.close()  # now, as the traceback would keep it from cleaning up
                     group.interrupt(group.label(call.terms.op), error)
             raise
         finally:

@@ -20,12 +20,14 @@ class Outbox:
         self._hub, self._parcels, self._outlets = hub, parcels, hub.mail.outlets
         self.envelopes: dict[object, Envelope] = {}
         self.sends: dict[int, Send] = {}
+        # Receipts that a signal handler collected before their sends were listed.
+        self._early: set[int] = set()
         hub.mail.on_receipt = self._on_receipt
         hub.mail.note_handlers.update(claim=self._on_claim)
 
-    def send(self, envelope: Envelope, x: Array, owned: bool = False) -> Send:
-        """Unless `x` is `owned`, the caller may change it afterwards."""
-        id, to = next(self._hub.ids), envelope.peer
+    def send(self, envelope: Envelope, x: Array, request: int = 0) -> Send:
+        """The caller may change `x` afterwards, unless it answers a `request` and takes its id."""
+        id, to = request or next(self._hub.ids), envelope.peer
         if to is None:
             return self._offer(Send(envelope, id), x)
         with LOCK:
@@ -35,8 +37,11 @@ class Outbox:
                 if not (outlet and outlet.put(letter)):
                     self._hub.mail.send(to, letter)
             else:
-                self._parcels.ship(to, id, envelope.label, x, envelope.dtype, owned)
+                self._parcels.ship(to, id, envelope.label, x, envelope.dtype, bool(request))
             send = self.sends[id] = Send(envelope, id)
+            if id in self._early:
+                self._early.remove(id)
+                self._on_receipt(id)
             if outlet:
                 outlet.collect()
         return send
@@ -68,7 +73,10 @@ class Outbox:
     def _on_receipt(self, id: int) -> None:
         if id in self._parcels.in_use:
             self._parcels.release(id)
-        if send := self.sends.pop(id, None):  # a signal can keep it from being listed
-            if self._hub.trace:
-                send.end(None, None)
-            send.done = True
+        send = self.sends.pop(id, None)
+        if send is None:
+            self._early.add(id)
+        elif self._hub.trace:
+            send.end(None, None)
+        else:
+            send.done = True  # all that is left of `end`

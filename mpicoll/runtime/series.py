@@ -38,9 +38,9 @@ class Series:
         self._recent.add(rows)
         return True
 
-    def run(self, call: Call, x: Array, out: Any, rows: int = 0) -> Any:
-        """`call` is any of the series. A receiver passes the `rows` that it expects."""
-        plan, lane, general, rows = self.plan, self._lane, self._general, rows or len(x)
+    def run(self, call: Call, x: Array, out: Any, expected: int = 0) -> Any:
+        """`call` is any of the series. A receiver has no `x`, and passes the rows `expected`."""
+        plan, lane, general, rows = self.plan, self._lane, self._general, expected or len(x)
         shape = (plan.stretch * rows, *self._row)
         if not ((out is None or is_plain(out, shape, plan.dtype)) and general.begin()):
             return general.perform(self.aim(call, rows), x, out)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 from ..arrays import Array
 from ..caches import keep
@@ -10,22 +11,23 @@ from ..proto import RemoteTensorHandle, data_type_of, task_of
 from ..transport.mail import REQUEST
 from ..transport.steps import LOCK
 from .channels import Channels
-from .endpoints import Address, Envelope, Receive
+from .endpoints import Envelope, Receive
 from .plan import NOTHING
 from .tasks import Answer, Failure
 
 # The kind of letter, whether to release, the tensor's id and DataType, and the request's own id.
 _REQUEST = struct.Struct("<B?qqq")
-_MOST_KEPT = 256
+_MOST_ENVELOPES = 256
+_task_of = lru_cache(1024)(task_of)
 
 
-class _Fetch(Receive):
-    """The replies come, in the order of the requests, on a channel named by the tensor's id."""
-
+class _Request(Receive):
     OP_NAME = "fetch"
+    verb: str
+    wanted: int
 
     def label(self) -> str:
-        return f"{self.OP_NAME}(op_id={self.name})"
+        return f"{self.verb}(op_id={self.wanted})"
 
     def deserters(self, left: Collection[int]) -> list[int]:
         return []  # an owner serves its tensors until all ranks have closed
@@ -37,16 +39,11 @@ class _Fetch(Receive):
         self.end(None, failure.error(self.label()))  # it stays queued, to take a late reply
 
 
-class _Release(_Fetch):
-    OP_NAME = "release"
-
-
 class Store:
     def __init__(self, channels: Channels) -> None:
         self._hub = channels.census.hub
         self._inbox, self._outbox = channels.inbox, channels.outbox
         self._tensors: dict[int, tuple[Array, int]] = {}  # each with its DataType
-        self._addresses: dict[tuple[int, str, float], Address] = {}
         self._envelopes: dict[tuple[object, ...], Envelope] = {}
         self._hub.mail.handlers[REQUEST] = self._serve
         self._hub.mail.note_handlers.update(denial=self._on_denial)
@@ -58,48 +55,46 @@ class Store:
 
     def request(self, verb: str, handle: RemoteTensorHandle, timeout: float) -> Array:
         """Have the owner "fetch" or "release" the tensor."""
-        hub, id, releases = self._hub, handle.op_id, verb == "release"
-        key = id, handle.device, timeout
-        if not (address := self._addresses.get(key)):
-            address = self._inbox.address(id, task_of(handle.device), timeout, None, None)
-            keep(self._addresses, key, address, _MOST_KEPT)
+        hub, id, owner = self._hub, next(self._hub.ids), _task_of(handle.device)
+        request = _Request(self._inbox.address(id, owner, timeout, None, None), id)
+        request.verb, request.wanted = verb, handle.op_id
         if hub.closed or hub.only_thread:
-            hub.admit(f"{verb}(op_id={id})")
-        if (owner := id % hub.size) != address.peer or handle.output_num:
-            raise InvalidArgumentError(f"{verb}(op_id={id}): {_unknown(address.peer)}")
+            hub.admit(request.label())
+        if owner != request.wanted % hub.size or handle.output_num:
+            raise InvalidArgumentError(f"{request.label()}: {_unknown(owner)}")
+        letter = _REQUEST.pack(REQUEST, verb == "release", request.wanted, handle.dtype, id)
         with LOCK:
-            request = self._inbox.receive(address, _Release if releases else _Fetch)
-            hub.mail.send(owner, _REQUEST.pack(REQUEST, releases, id, handle.dtype, request.id))
+            self._inbox.enqueue(request.address, request)
+            hub.mail.send(owner, letter)
         tensor: Array = request.outcome()
         return tensor
 
     def clear(self) -> None:
-        for table in self._tensors, self._addresses, self._envelopes:
-            table.clear()
+        self._tensors.clear()
+        self._envelopes.clear()
 
     def _serve(self, source: int, letter: bytearray) -> None:
         _, releases, id, data_type, request = _REQUEST.unpack(letter)
         tensor, published_as = self._tensors.get(id, (NOTHING, None))
         if published_as != data_type:
-            self._hub.mail.note(source, "denial", id=id, request=request)
+            self._hub.mail.note(source, "denial", request=request)
             return
         if releases:
             del self._tensors[id]
             tensor = NOTHING
-        key = id, source, tensor.dtype, tensor.shape
+        key = source, tensor.dtype, tensor.shape
         if not (envelope := self._envelopes.get(key)):
-            envelope = self._outbox.envelope(id, source, self._hub.timeout, tensor)
-            keep(self._envelopes, key, envelope, _MOST_KEPT)
-        self._outbox.send(envelope, tensor, owned=True)
+            envelope = self._outbox.envelope(None, source, self._hub.timeout, tensor)
+            keep(self._envelopes, key, envelope, _MOST_ENVELOPES)
+        self._outbox.send(envelope, tensor, request)
 
-    def _on_denial(self, source: int, id: int, request: int) -> None:
-        for receive in self._inbox.waiting(id, source):
-            if receive.id == request:
-                receive.end(None, InvalidArgumentError(f"{receive.label()}: {_unknown(source)}"))
-                self._inbox.cancel(receive)
+    def _on_denial(self, source: int, request: int) -> None:
+        if receive := self._inbox.lone(request):
+            receive.end(None, InvalidArgumentError(f"{receive.label()}: {_unknown(source)}"))
+            self._inbox.cancel(receive)
 
 
-def _unknown(owner: int | None) -> str:
+def _unknown(owner: int) -> str:
     return (
         f"rank {owner} holds no such tensor: the handle was released, never published, altered, "
         "or made by another scope or job; use what scope.publish returned, before releasing it"

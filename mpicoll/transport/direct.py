@@ -11,6 +11,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from time import monotonic
 
 import numpy as np
 
@@ -19,17 +20,24 @@ from ..errors import Error
 from .interfaces import Fold, Own, Parcels
 from .neighbour import LINK_BYTES, Neighbour, address, bar, copy_here
 from .node import NodeBoard, NodeRoute
-from .steps import Steps
+from .steps import Steps, nobody
 
 # With more members, all would pin the root's pages at once, and they share one written piece well.
 MOST_MEMBERS = 4
 _SMALLEST, _SMALLEST_PARCEL = 256 << 10, 128 << 10
 _SMALLEST_PUSHED = 2 << 20  # below this, a gather's input is still in the cache for its second use
 _PIECE = 256 << 10
+_STINT_SECONDS = 0.01
 _INWARD, _OUTWARD = False, True
 
 # A write to these may be under way, because this rank left before the transfer's last vote.
 _abandoned: list[Array] = []
+
+
+def _breathe() -> Steps[float]:
+    """Pause to answer peers, who might take this rank for stuck. Return when to do so again."""
+    yield nobody()
+    return monotonic() + _STINT_SECONDS
 
 
 class DirectRoute(NodeRoute):
@@ -56,10 +64,13 @@ class DirectRoute(NodeRoute):
                     if not peer.copy(base + start, places[2 * member], stop - start, _INWARD):
                         self._failed = True
             else:
+                pause_at = monotonic() + _STINT_SECONDS
                 for at in range(0, nbytes, _PIECE):
                     length = min(_PIECE, nbytes - at)
                     copy_here(base + own + at, here + at, length)
                     self._push(here + at, places, own + at, length)
+                    if monotonic() > pause_at:
+                        pause_at = yield from _breathe()
             yield from self._part()
         except BaseException:
             self._leave(whole)
@@ -98,6 +109,7 @@ class DirectRoute(NodeRoute):
         low, end = len(mine) * rank // size, len(mine) * (rank + 1) // size
         try:
             places = yield from self._open(address(mine), base)
+            pause_at = monotonic() + _STINT_SECONDS
             while low < end:
                 high = min(low + len(rows[0]), end)
                 at, nbytes = low * width, (high - low) * width
@@ -107,13 +119,15 @@ class DirectRoute(NodeRoute):
                 terms = [row[: high - low] for row in rows]
                 terms[rank] = mine[low:high]
                 # Sums so far go to a peer's row, as `total` may be `mine`, which is still needed.
-                folded, spare = terms[0], terms[rank == 0]
+                folded, spare = terms[0], terms[0 if rank else 1]
                 for term in terms[1:-1]:
                     fold(folded, term, spare)
                     folded = spare
                 fold(folded, terms[-1], total[low:high])
                 self._push(base + at, places, at, nbytes)
                 low = high
+                if monotonic() > pause_at:
+                    pause_at = yield from _breathe()
             yield from self._part()
         except BaseException:
             self._leave(total)

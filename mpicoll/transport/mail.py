@@ -15,7 +15,8 @@ from .mpi import pieces
 from .ring import RING_BYTES, Handler, Inlet, Outlet
 from .steps import PULSE
 
-# A letter's first byte is its kind. The mailbox keeps those up to _INVITATION to itself.
+# A letter's first byte is its kind. The mailbox keeps those up to _INVITATION to itself, and
+# those from PARCEL on count towards a ring.
 _KINDS = range(8)
 _FRAGMENT, _LAST_FRAGMENT, _INVITATION, _RECEIPT, _NOTE, VOTE, PARCEL, REQUEST = _KINDS
 _RECEIPT_FORM = struct.Struct("<Bq")
@@ -121,11 +122,11 @@ class Mailbox:
         return None
 
     def poll(self) -> bool:
-        """Deliver one letter; return whether there was one."""
-        if self.inlets and not self.unread:
-            for inlet in self.inlets.values():
-                if inlet.deliver(self.handlers):
-                    return True
+        """Deliver one letter from MPI and from each ring; return whether there was any."""
+        found = False
+        for inlet in tuple(self.inlets.values()) if self.inlets else ():
+            if not self.unread and inlet.deliver(self.handlers):
+                found = True
         if not self.unread and (letter := self._fetch(MPI.ANY_SOURCE)):
             self.unread.append((self._status.source, letter))
         if self.unread:
@@ -136,9 +137,9 @@ class Mailbox:
         if self._sending or self._transfers:
             self._reap()
         if self.outlets:
-            for outlet in self.outlets.values():
+            for outlet in tuple(self.outlets.values()):
                 outlet.collect()
-        return False
+        return found
 
     def counts(self) -> tuple[int, int]:
         """How many letters have been sent, and how many received."""
@@ -157,9 +158,9 @@ class Mailbox:
 
     def _invite(self, rank: int) -> None:
         del self._until_ring[rank]
-        if len(self.outlets) < _MOST_RINGS and (room := segment.create(RING_BYTES)):
-            self.send(rank, bytes([_INVITATION]) + json.dumps(room.address).encode())
-            self.outlets[rank] = Outlet(room, self.on_receipt)
+        if len(self.outlets) < _MOST_RINGS and (made := segment.create(RING_BYTES)):
+            self.send(rank, bytes([_INVITATION]) + json.dumps(made.address).encode())
+            self.outlets[rank] = Outlet(made, self.on_receipt)
 
     def _fetch(self, source: int) -> bytearray | None:
         """Take a letter from MPI. One that cannot be handled as it is goes the way of `_keep`."""

@@ -59,7 +59,7 @@ class Parcels:
         near = (
             to in self._neighbours
             if nbytes > _LARGEST_INSIDE
-            else nbytes > LONGEST and to in self._mail.outlets
+            else nbytes > LONGEST and self._has_ring(to)
         )
         if near and (room := self._room_for(nbytes)):
             self.in_use[id] = room
@@ -92,6 +92,10 @@ class Parcels:
     def trim(self) -> None:
         self._idle.clear()
         self._attached.clear()
+
+    def _has_ring(self, to: int) -> bool:
+        """One in use also shows that the receiver can reach this rank's segments."""
+        return to in self._mail.outlets and self._mail.outlets[to].count > 0
 
     def _send(self, to: int, id: int, carrier: int, label: bytes, rest: bytes = b"") -> None:
         self._mail.send(to, _head(carrier, label) + ID.pack(id) + rest)

@@ -5,6 +5,9 @@ replaces that with zero or with minus a receipt, so that a receipt needs no lett
 
 When the ring is full, letters bypass it through MPI. Two rules keep the order: the receiver empties
 the ring before it takes such a letter, and the sender returns only once all those have been taken.
+
+A signal handler or a finalizer can run at any call, and may use the ring itself. So no call stands
+between the change of a mark and of its count, and a reader checks that the letter is still its own.
 """
 
 import struct
@@ -19,6 +22,7 @@ Handler: TypeAlias = Callable[[int, bytearray], int | None]
 RECEIPT = struct.Struct("<q")
 
 _SLOTS = 32
+_IN_HAND = 1 << 20  # the mark while a handler has the letter
 _LINE = 64
 _SLOT_BYTES = 63 * _LINE  # no power of two, so that the marks fall into different cache sets
 RING_BYTES = _LINE + _SLOTS * _SLOT_BYTES
@@ -37,25 +41,29 @@ class _Ring:
 class Outlet(_Ring):
     """The sender's end. The invitation bypassed it, so it stays shut if the receiver declines."""
 
-    def __init__(self, room: Segment, on_receipt: Callable[[int], None]) -> None:
-        super().__init__(room.memory)
-        self.bypassed = 1
-        self._room, self._on_receipt = room, on_receipt
+    def __init__(self, made: Segment, on_receipt: Callable[[int], None]) -> None:
+        super().__init__(made.memory)
+        self.bypassed, self._writing = 1, False
+        self._made, self._on_receipt = made, on_receipt
         self._limit = _SLOTS  # the count at which the ring is full
 
     def put(self, letter: bytes) -> bool:
         """Return whether the letter went into the ring."""
-        count = self.count
-        if count == self._limit or self._taken[0] != self.bypassed:
+        if self._writing:
             return False
-        mark, body = self._slots[count % _SLOTS]
-        body[: (length := len(letter))] = letter
-        if fence:
-            fence()
-        # No call stands between these two, so no signal handler can.
-        mark[0] = length
-        self.count = count + 1
-        return True
+        try:
+            self._writing, count = True, self.count
+            if count == self._limit or self._taken[0] != self.bypassed:
+                return False
+            mark, body = self._slots[count % _SLOTS]
+            body[: (length := len(letter))] = letter
+            if fence:
+                fence()
+            mark[0] = length
+            self.count = count + 1
+            return True
+        finally:
+            self._writing = False
 
     def collect(self) -> None:
         """Take back the slots that have been read, and pass on their receipts."""
@@ -77,35 +85,40 @@ class Inlet(_Ring):
 
     def deliver(self, handlers: Mapping[int, Handler]) -> bool:
         """Hand the next letter to the handler for its first byte; return whether there was one."""
-        mark, body = self._slots[self.count % _SLOTS]
-        if (length := mark[0]) <= 0:
+        count = self.count
+        mark, body = self._slots[count % _SLOTS]
+        if not 0 < (length := mark[0]) < _IN_HAND:
             return False
         if fence:
             fence()
         letter, receipt = bytearray(body[:length]), None
         if fence:
             fence()
-        self.count += 1
-        try:
-            receipt = handlers[letter[0]](self._source, letter)
-        finally:
-            mark[0] = -receipt if receipt else 0
+        if self.count == count:
+            self.count, mark[0] = count + 1, _IN_HAND
+            try:
+                receipt = handlers[letter[0]](self._source, letter)
+            finally:
+                mark[0] = -receipt if receipt else 0
         return True
 
     def expect(self, head: bytes, glances: Iterable[None]) -> bytearray | None:
         """Wait a moment for the next letter. Take it if it begins with `head`, then its receipt."""
-        mark, body = self._slots[self.count % _SLOTS]
+        count = self.count
+        mark, body = self._slots[count % _SLOTS]
         for _ in glances:
-            if mark[0] > 0:
+            if 0 < (length := mark[0]) < _IN_HAND:
                 if fence:
                     fence()
-                letter = bytearray(body[: mark[0]])
+                letter = bytearray(body[:length])
                 if not letter.startswith(head):
                     break
+                (receipt,) = RECEIPT.unpack_from(letter, len(head))
                 if fence:
                     fence()
-                mark[0] = -RECEIPT.unpack_from(letter, len(head))[0]
-                self.count += 1
+                if self.count != count:
+                    break
+                self.count, mark[0] = count + 1, -receipt
                 return letter
         return None
 

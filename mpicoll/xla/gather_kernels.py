@@ -105,7 +105,8 @@ class RowKernel:
             result: Array = table.take(rows_of(indices), axis, out, mode)
             return result.reshape(shape) if reshapes else result
 
-        if self._indices_are_points and math.prod(batch) <= _FEW_POINTS and not reshapes:
+        # Without a batch, indexing would give a view.
+        if self._indices_are_points and batch and math.prod(batch) <= _FEW_POINTS and not reshapes:
             return self._by_indexing(at_once, len(batch) == 1)
         if math.prod(batch) <= BLOCK_OFFSETS:
             return at_once

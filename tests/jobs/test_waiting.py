@@ -107,6 +107,49 @@ def test_a_rank_that_is_stopped():
     succeed(stop_a_rank, 2)
 
 
+def work_longer_than_the_timeout():
+    """Rank 0 soon has nothing left to do, while rank 1 goes on for a second."""
+    from mpicoll.transport.neighbour import Neighbour
+
+    world, x, copy = mpicoll.init().world, np.ones(1 << 21), Neighbour.copy
+    world.all_reduce(x)
+    if world.rank:
+        Neighbour.copy = lambda *arguments: time.sleep(0.015) or copy(*arguments)
+    assert (world.all_reduce(x, **SHORT) == 2).all()
+    assert (world.all_gather(x, **SHORT) == 1).all()
+
+
+def test_a_member_that_is_busy_with_the_op_keeps_answering():
+    succeed(work_longer_than_the_timeout, 2)
+
+
+def interrupt_a_receiver_of_changing_lengths():
+    world = mpicoll.init().world
+    for length in range(1, 8):
+        world.broadcast(np.ones(length))
+    if world.rank == 0:
+        time.sleep(1)
+        with contextlib.suppress(PeerExitedError):
+            world.broadcast(np.ones(8))
+        return
+
+    def interrupt_the_wait(number, frame):
+        if frame.f_code.co_name in ("overhear", "idle_until", "give_way"):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, interrupt_the_wait)
+    signal.setitimer(signal.ITIMER_REAL, 3e-4, 3e-4)
+    with pytest.raises(KeyboardInterrupt):
+        world.broadcast()
+    with pytest.raises(PeerExitedError, match="unfinished"):
+        world.broadcast()
+
+
+def test_an_interrupted_receiver_never_gets_the_array_of_that_call_later():
+    succeed(interrupt_a_receiver_of_changing_lengths, 2)
+
+
 def stall_before_a_write(op):
     from mpi4py import MPI
 

@@ -227,3 +227,10 @@ def test_one_stray_among_points_is_clamped(count, stray):
         )
         assert found.flags.c_contiguous
         assert np.array_equal(found, expected)
+
+
+def test_one_point_with_an_axis_left_is_a_private_array():
+    operand = np.arange(60).reshape(4, 5, 3)
+    found = xla_gather(operand, [1, 2], [1, 1, 3], numbers([0, 1], [0], [0, 1], 0))
+    assert_array_equal(found, operand[1, 2:3], strict=True)
+    assert not np.shares_memory(found, operand)
