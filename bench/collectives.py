@@ -67,6 +67,18 @@ def never_repeating(x):
     return {op: (in_turn(op, 0), in_turn(op, 1)) for op in fresh(x)}
 
 
+def in_use(x):
+    """As a program would: each call's input is newly written, and all of its result is read."""
+    x = x.copy()
+
+    def step(op, call):
+        writes = op != "broadcast" or rank == 0
+        source = call() if op == "broadcast" else x
+        return lambda: (writes and source.fill(rank + 1), call().max())[1]
+
+    return {op: [step(op, call) for call in calls] for op, calls in with_out(x, "auto").items()}
+
+
 def run(name, title, inputs, forms):
     results = table(name, title)
     for x in inputs:
@@ -77,6 +89,7 @@ def run(name, title, inputs, forms):
 
 if __name__ == "__main__":
     run("out", "Group methods with out=", cases(), lambda x: with_out(x, "auto"))
+    run("used", "With out=, inputs rewritten and results read", cases(16 * KIB), in_use)
     run("fresh", "Group methods that return a new array", cases(), fresh)
     run("cycling", "Five shapes in a cycle", cases(400, 200_000), changing)
     run("unique", "A new shape on every call", cases(16 * KIB, MIB), never_repeating)

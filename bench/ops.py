@@ -33,6 +33,16 @@ def pickled(x):
     }
 
 
+def never_repeating(x, op):
+    """A new length on each call."""
+
+    def in_turn(make):
+        lengths = itertools.cycle(range(len(x), len(x) - 2000, -1))
+        return lambda: make(x[: next(lengths)])[op]()
+
+    return {"mpicoll": in_turn(ours), "pickled": in_turn(pickled)}
+
+
 def start_gloo(folder):
     import torch
     import torch.distributed as dist
@@ -67,6 +77,9 @@ def main(folder):
         forms = {name: make(x) for name, make in makers.items()}
         for op in forms["mpicoll"]:
             measure(results, op, x, {name: form[op] for name, form in forms.items()})
+    for x in cases(20_000, 200_000):
+        for op in forms["mpicoll"]:
+            measure(results, f"{op} unique", x, never_repeating(x, op))
     results.finish()
     comm.Barrier()
 

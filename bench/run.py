@@ -16,7 +16,8 @@ sys.path.append(str(BENCH.parent / "tests"))
 
 from launch import launch  # noqa: E402
 
-TIMED = ["collectives", "ops", "between_nodes", "family", "index_plan", "halo", "exact_sum"]
+TIMED = ["collectives", "ops", "between_nodes", "family", "floors"]
+TIMED += ["index_plan", "halo", "exact_sum"]
 LOCAL = ["xla_gather", "xla_scatter"]
 JOBS = [(name, 2) for name in TIMED] + [(name, 0) for name in LOCAL]
 JOBS += [("memory", 4), ("scale", 4), ("scale", 16), ("scale", 64)]

@@ -43,7 +43,7 @@ def on_each_rank(placement):
         world.barrier()
         return sum(int(counter.read_text()) for counter in COUNTERS) - before, result
 
-    for nbytes in 200_000, 1 << 20, 14_000_000:
+    for nbytes in 1 << 20, 4_500_000, 14_000_000:
         x = np.full(nbytes // 8, comm.rank, np.float64)
         whole, total, buffer = np.tile(x, comm.size), x.copy(), x.copy()
         forms = {
@@ -68,8 +68,9 @@ def on_each_rank(placement):
 
 def main():
     with over_tcp.two_hosts(), tempfile.TemporaryDirectory() as folder:
-        for placement in "by-node", "in-turn":
-            os.environ["MPIEXEC"] = over_tcp.launcher(Path(folder, "ssh"), placement == "in-turn")
+        launchers = [over_tcp.launcher(Path(folder, "ssh"), in_turn) for in_turn in (False, True)]
+        for placement, launcher in zip(("by-node", "in-turn"), launchers, strict=True):
+            os.environ["MPIEXEC"] = launcher
             mpiexec.cache_clear()
             env = over_tcp.ONLY_TCP | {"OMPI_MCA_btl": "tcp,sm,self"}
             job = launch(4, Path(__file__).resolve(), placement, env=env, timeout=600)

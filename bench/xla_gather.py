@@ -11,13 +11,14 @@ import functools
 import itertools
 import sys
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from timing import Table, compare, pin
 
 from mpicoll.proto import GatherDimensionNumbers
-from mpicoll.xla import xla_gather
+from mpicoll.xla import gather, gather_kernels, xla_gather
 
 
 class Case(NamedTuple):
@@ -136,6 +137,20 @@ def chosen(cases):
     return [case for case in cases if any(word in case.name for word in sys.argv[1:] or [""])]
 
 
+def copy_alone(operand, indices, sizes, numbers):
+    """The floor: the kernel's one NumPy call, on offsets that are ready, with no checks."""
+
+    def once(compute, shape):
+        kept = []
+        return lambda indices: kept[0] if kept else kept.append(compute(indices)) or kept[0]
+
+    indices = indices.astype(np.intp)
+    with mock.patch.multiple(gather_kernels, BLOCK_OFFSETS=2**40, _FEW_POINTS=0, remembering=once):
+        plan = gather._Plan(operand, indices, sizes, numbers.SerializeToString())
+        run, _, _ = plan.bind(indices.shape)
+    return lambda: run(operand, indices, None)
+
+
 def time_case(jax, case):
     """Yield each series with its samples. XLA has no `out` and always makes a new result."""
     operand, index_sets = case.arrays()
@@ -170,6 +185,10 @@ def time_case(jax, case):
                 out.fill(0)
                 assert np.array_equal(call(), result), f"{name} is wrong on {case.name}"
         yield series, compare(calls, rounds=7, round_seconds=0.005)
+
+    floor = copy_alone(operand, index_sets[0], sizes, numbers)
+    assert np.array_equal(floor(), expected[0])
+    yield "floor", compare({"mpicoll": floor, "XLA": calls["XLA"]}, rounds=7, round_seconds=0.005)
 
 
 def main(cases):

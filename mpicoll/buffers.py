@@ -33,7 +33,7 @@ class Block:
 
     def lend(self, shape: Shape, dtype: DType, *, writable: bool = True) -> Array:
         # Every view of the result keeps `loan` alive, as the last array in its chain of bases.
-        loan = np.frombuffer(self.memory if writable else self.memory.toreadonly(), np.uint8)
+        loan = np.frombuffer(self.memory if writable else self.memory.toreadonly(), BYTE)
         self._loan = weakref.ref(loan)
         return np.ndarray(shape, own(dtype), loan)
 

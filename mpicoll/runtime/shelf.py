@@ -8,7 +8,7 @@ from operator import and_
 import numpy as np
 
 from ..arrays import Array, DType, Shape
-from ..buffers import Block
+from ..buffers import BYTE, Block
 from ..transport import communicators, segment
 from ..transport.interfaces import Board
 from ..transport.mpi import MpiRoute
@@ -17,7 +17,7 @@ from .hub import Hub
 from .plan import Link
 
 _SMALLEST = 16 << 10  # below this, a mapping for each result costs more than the copies
-_SMALLEST_PRIVATE = 4 << 20
+_SMALLEST_PRIVATE = 16 << 20
 _MOST_BLOCKS = 8
 _MOST_IDLE_BYTES = 256 << 20
 
@@ -59,11 +59,11 @@ class Shelf:
             return None
         if not self._heads_linked:
             yield from self._link_heads()
-        whole = np.frombuffer(block.memory, np.uint8, bounds[-1])
-        whole[bounds[link.rank] : bounds[link.rank + 1]] = mine
+        block.memory[bounds[link.rank] : bounds[link.rank + 1]] = mine.data
         yield from self._meet()
         if len(self._heads) > 1:
             if self._between_nodes:
+                whole = np.frombuffer(block.memory, BYTE, bounds[-1])
                 yield from self._spread(self._between_nodes, whole, np.asarray(bounds))
             yield from self._meet()
         return block.lend(shape, dtype, writable=False)
@@ -75,8 +75,9 @@ class Shelf:
 
     def _take(self, link: Link, nbytes: int) -> Steps[Block | None]:
         blocks = self._blocks
-        masks = yield from link.tally(sum(b.is_free() << at for at, b in enumerate(blocks)))
-        mask = reduce(and_, masks.ravel().tolist())
+        mine = sum([block.is_free() << at for at, block in enumerate(blocks)])
+        masks, _ = yield from link.pool([mine], b"")
+        mask = reduce(and_, masks)
         free = [block for at, block in enumerate(blocks) if mask >> at & 1]
         block = next((block for block in free if block.suits(nbytes)), None)
         idle = [other for other in free if other is not block]
@@ -112,7 +113,9 @@ class Shelf:
     def _meet(self) -> Steps[None]:
         if segment.fence:
             segment.fence()
-        yield from self._board.vote()
+        self._board.post(0)
+        if not self._board.concurs():
+            yield from self._board.collect()
         if segment.fence:
             segment.fence()
 

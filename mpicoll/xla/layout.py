@@ -8,7 +8,9 @@ from numpy.lib.stride_tricks import as_strided
 from ..arrays import Array, DType, Shape
 from .geometry import Geometry
 
-BLOCK_BYTES = 1 << 19  # the most bytes of windows that pass through a temporary at once
+# The most bytes of windows that pass through a temporary at once. It is no whole number of pages,
+# as some CPUs copy slowly at certain offsets within a page, and then every block would.
+BLOCK_BYTES = (1 << 19) - 1400
 
 
 class Layout:
