@@ -259,6 +259,28 @@ def test_large_arrays_in_place_and_apart(world, length):
     assert_same(world.all_reduce(mine, out=mine), total)
 
 
+@pytest.mark.parametrize("shift", [-16, 8, 16])
+def test_large_arrays_that_lie_almost_alike_within_their_pages(world, shift):
+    """Such copies take a detour."""
+
+    def placed(array, offset):
+        memory = np.empty(array.nbytes + 8192, np.uint8)
+        start = -memory.ctypes.data % 4096 + 1024 + offset + shift * world.rank
+        copy = np.ndarray(array.shape, array.dtype, memory, start)
+        copy[...] = array
+        return copy
+
+    inputs = samples(world.size, 512 * 151)
+    mine, whole = placed(inputs[world.rank], 0), np.concatenate(inputs)
+    for method, expected in (
+        (world.all_gather, whole),
+        (world.broadcast, inputs[0]),
+        (world.all_reduce, sum(inputs)),
+    ):
+        for offset in 0, 16:
+            assert_same(method(mine, out=placed(expected * 0, offset)), expected)
+
+
 def test_a_kept_slice_of_a_large_result_is_never_reused(world):
     kept = [world.all_gather(np.full(200_000, step))[5:7] for step in range(20)]
     assert [part.tolist() for part in kept] == [[step, step] for step in range(20)]
