@@ -5,8 +5,10 @@ alone. A ratio of 0.9 against one means that the op could gain a tenth at most.
 """
 
 import os
+from functools import partial
 
 import numpy as np
+from collectives import with_out
 from job import KIB, MIB, cases, comm, measure, rank, table, world
 
 from mpicoll.transport import segment
@@ -24,38 +26,47 @@ def shared_memory(nbytes):
     return memory
 
 
-class Inlined:
-    """A checked gather in one function: look up the type, check `out`, exclude other threads."""
+def inlined(op, x, result):
+    """A checked call in one function: look up the type, check `out`, exclude other threads."""
+    sides = [shared_memory(DATA_OFFSET + 2 * x.nbytes) for _ in range(2)]
+    phases, idle, turn, ndarray, add = [], [True], 0, np.ndarray, np.add
+    for phase in range(4):
+        both = ndarray((2, len(x)), x.dtype, sides[phase & 1], DATA_OFFSET)
+        flags = sides[phase & 1][DATA_OFFSET - 16 : DATA_OFFSET].cast("Q")
+        mine, first, second = {
+            "all_gather": (both[rank], both.ravel(), None),
+            "broadcast": (None, both[0], None) if rank else (both[0], None, None),
+            "all_reduce": (both[rank], *both),
+        }[op]
+        phases.append((mine, first, second, flags, 1 << 60 | phase))
+    calls = {(x.dtype, x.shape, None, "auto"): (phases, result.shape, x.dtype)}
 
-    def __init__(self, x):
-        self.turn, self.idle, phases = 0, [True], []
-        sides = [shared_memory(DATA_OFFSET + 2 * x.nbytes) for _ in range(2)]
-        for turn in range(4):
-            side = sides[turn & 1]
-            both = np.ndarray((2, len(x)), x.dtype, side, DATA_OFFSET)
-            flags = side[DATA_OFFSET - 16 : DATA_OFFSET].cast("Q")
-            phases.append((both[rank], both.ravel(), flags, 1 << 60 | turn))
-        self.calls = {(x.dtype, x.shape, None, "auto"): (phases, (2 * len(x),), x.dtype)}
-
-    def all_gather(self, x, *, ragged=False, shared=False, out=None, timeout=None, hint="auto"):
-        assert type(x) is np.ndarray and not (ragged or shared)  # noqa: PT018
-        phases, shape, dtype = self.calls[x.dtype, x.shape, timeout, hint]
-        assert type(out) is np.ndarray and out.shape == shape  # noqa: PT018
-        assert out.dtype is dtype and out.flags.carray  # noqa: PT018
-        self.idle.pop()
-        mine, whole, flags, flag = phases[self.turn & 3]
-        mine[...] = x
+    def call(x, *, out=None, timeout_seconds=None, communication_hint="auto"):
+        nonlocal turn
+        phases, shape, dtype = calls[x.dtype, x.shape, timeout_seconds, communication_hint]
+        if not (type(x) is type(out) is ndarray and out.shape == shape):
+            raise TypeError
+        if not (out.dtype is dtype and out.flags.carray and idle.pop()):
+            raise TypeError
+        mine, first, second, flags, flag = phases[turn & 3]
+        if mine is not None:
+            mine[...] = x
         flags[rank] = flag
-        self.turn += 1
+        turn += 1
         while flags[other] != flag:
             pass
-        out[...] = whole
-        self.idle.append(True)
+        if second is not None:
+            add(first, second, out)
+        elif first is not None:
+            out[...] = first
+        idle.append(True)
         return out
+
+    return lambda: call(x, out=result, communication_hint="auto")
 
 
 words = shared_memory(4096)
-turns, places = words[:16].cast("q"), words[64:80].cast("Q")
+turns, places = words[:16].cast("q"), words[64:96].cast("Q")
 neighbour = Neighbour(comm.allgather(os.getpid())[other], words[128 + 64 * rank :][:64])
 
 
@@ -65,25 +76,35 @@ def meet():
         pass
 
 
-def two_copies(x, whole):
-    """No checks: copy this rank's part, and have the kernel copy the other's."""
-    here, base, nbytes = address(x), address(whole), x.nbytes
-    places[rank] = here
+def copies_alone(op, x, out):
+    """The copies of a large op, with no checks."""
+    here, base, nbytes, width = address(x), address(out), x.nbytes, x.itemsize
+    places[2 * rank], places[2 * rank + 1] = here, base
     meet()
-    copy_here(base + rank * nbytes, here, nbytes)
-    neighbour.copy(base + other * nbytes, places[other], nbytes, False)
+    source, target, half = places[2 * other], places[2 * other + 1], nbytes // 2
+    if op == "all_gather":
+        copy_here(base + rank * nbytes, here, nbytes)
+        neighbour.copy(base + other * nbytes, source, nbytes, False)
+    elif op == "broadcast":
+        neighbour.copy(base + other * half, target + other * half, half, rank == 0)
+    else:
+        end = (rank + 1) * half // width
+        for low in range(rank * half // width, end, 256 * KIB // width):
+            high, at = min(low + 256 * KIB // width, end), low * width
+            neighbour.copy(base + at, source + at, (high - low) * width, False)
+            np.add(x[low:high], out[low:high], out[low:high])
+            neighbour.copy(base + at, target + at, (high - low) * width, True)
     meet()
-    return whole
+    return out
 
 
-def gathers(x):
-    whole = np.empty(2 * len(x), x.dtype)
-    calls = {"mpicoll": lambda: world.all_gather(x, out=whole)}
-    calls["floor"] = lambda: two_copies(x, whole)
-    if x.nbytes <= 256 * KIB:
-        inlined = Inlined(x)
-        calls["floor"] = lambda: inlined.all_gather(x, out=whole)
-    return calls | {"raw": lambda: comm.Allgather(x, whole) or whole}
+def collectives(x):
+    for op, (ours, raw) in with_out(x, "auto").items():
+        out = ours()
+        source = out if op == "broadcast" else x
+        small = x.nbytes <= 256 * KIB
+        floor = inlined(op, source, out) if small else partial(copies_alone, op, source, out)
+        yield op, {"mpicoll": ours, "floor": floor, "raw": raw}
 
 
 def shared_gathers(x):
@@ -105,9 +126,10 @@ def shared_gathers(x):
     return {name: lambda f=f: x.fill(rank) or f().max() for name, f in gathers.items()}
 
 
-results = table("floors", "Gathers beside their floors")
+results = table("floors", "Collectives beside their floors")
 for x in cases():
-    measure(results, "all_gather", x, gathers(x))
+    for op, calls in collectives(x):
+        measure(results, op, x, calls)
     if x.nbytes >= MIB:
         measure(results, "shared all_gather", x, shared_gathers(x))
 results.finish()

@@ -17,6 +17,7 @@ _GATE_LENGTH, _THERE, _LENGTH = 1, 2, 3
 
 _LONGEST_COPY = 4 << 20  # a copy that has begun cannot be barred
 _PAGE, _DETOUR_BYTES = 4096, 128 << 10
+_LOOPED_BYTES = 512 << 10  # from here glibc copies with a loop, which `_collide` does not slow
 _libc = ctypes.CDLL(None)
 _ONE, _TWO, _NO_FLAGS = map(ctypes.c_ulong, (1, 2, 0))
 
@@ -26,7 +27,7 @@ def address(data: Array | memoryview) -> int:
 
 
 def copy_here(target: int, source: int, nbytes: int) -> None:
-    if not _collide(target, source):
+    if nbytes >= _LOOPED_BYTES or not _collide(target, source):
         ctypes.memmove(target, source, nbytes)
         return
     for stop, at, length in _detour(source, nbytes):
