@@ -25,7 +25,7 @@ from .steps import Steps, nobody
 # With more members, all would pin the root's pages at once, and they share one written piece well.
 MOST_MEMBERS = 4
 _SMALLEST, _SMALLEST_PARCEL = 256 << 10, 128 << 10
-_SMALLEST_PUSHED = 8 << 20  # below this, a gather's input is still in the cache for its second use
+_SMALLEST_PUSHED = 2 << 20  # below this, a gather's input is still in the cache for its second use
 _PIECE = 256 << 10
 _STINT_SECONDS = 0.01
 _INWARD, _OUTWARD = False, True
