@@ -36,7 +36,7 @@ from .scope import Scope
 from .startup import init
 from .xla import xla_gather, xla_scatter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BroadcastRecv",
