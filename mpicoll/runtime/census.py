@@ -14,6 +14,7 @@ Witness: TypeAlias = Callable[..., tuple[str, Any]]
 
 # What this process's threads are waiting in, in any scope.
 WAITING: list[str] = []
+ELSEWHERE = "is not waiting in mpicoll"
 
 
 class Inquiry:
@@ -85,6 +86,4 @@ class Census:
         if WAITING:
             return f"is waiting in {abridge(WAITING, ' and ')}"
         started = [label for listed in self.unfinished for label in itertools.islice(listed(), 3)]
-        return "is not waiting in mpicoll" + (
-            f", with unfinished {abridge(started)}" if started else ""
-        )
+        return ELSEWHERE + (f", with unfinished {abridge(started)}" if started else "")

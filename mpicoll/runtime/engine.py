@@ -1,40 +1,31 @@
 """One scope's machinery, from duplicating the communicator to freeing it."""
 
-import math
 import time
 
 import numpy as np
 from mpi4py import MPI
 
-from ..errors import DeadlineExceededError
-from ..transport.communicators import PROMISE, exhausted
-from ..transport.steps import LOCK, PULSE, Steps, nobody
+from ..transport.communicators import PROMISE
+from ..transport.steps import LOCK, Steps, nobody
 from .census import Census
 from .channels import Channels
 from .directory import Directory
+from .duplicating import duplicate_twice
 from .hub import HUBS, NO_THREAD, Hub
 from .layout import layout_of
 from .membership import Stepper
 from .store import Store
 from .tasks import Failure
-from .waiting import LOG, idle_until, origin
+from .waiting import idle_until
 
 _LOST_SECONDS = 5.0
 
 ENGINES: list["Engine"] = []
-# Duplications cannot be cancelled: the original, the duplicate and the request of each.
-_abandoned: list[tuple[MPI.Intracomm, MPI.Intracomm, MPI.Request]] = []
 
 
 class Engine:
     def __init__(self, comm: MPI.Intracomm, timeout: float, warn: float) -> None:
-        mail = _duplicate(comm, timeout, warn)
-        try:
-            parent = _duplicate(mail, timeout, warn)  # a rank may have given up on the first
-        except BaseException:
-            if not any(old == mail for old, _, _ in _abandoned):
-                mail.Free()
-            raise
+        mail, parent = duplicate_twice(comm, timeout, warn)
         layout = layout_of(comm, parent)
         with LOCK:
             self.hub = Hub(mail, parent, layout, timeout, warn)
@@ -90,7 +81,7 @@ class Engine:
         while True:
             votes, busy = self.directory.activity()
             working = busy or mail.busy()
-            working = working or self.hub.parent in PROMISE.wanted
+            working = working or self.hub.parent in PROMISE.wanted or PROMISE.is_being_kept()
             stalled = time.monotonic() > changed + _LOST_SECONDS
             counters = np.array([*mail.counts(), votes, working, stalled])
             request, pause = mail.comm.Iallreduce(MPI.IN_PLACE, counters), nobody()
@@ -119,39 +110,3 @@ class Engine:
         self.hub.parent.Free()
         HUBS.remove(self.hub)
         ENGINES.remove(self)
-
-
-def _duplicate(comm: MPI.Intracomm, timeout: float, warn: float) -> MPI.Intracomm:
-    started = time.monotonic()
-    warn_at = started + warn
-    waiting = "for the communicator's other ranks to call mpicoll.init"
-
-    def finished(now: float) -> bool:
-        nonlocal warn_at
-        if now < started + 0.05:
-            PULSE.beats += 1  # MPI needs several polls, and shows no progress between them
-        if now > warn_at:
-            warn_at = math.inf
-            LOG.warning("init: rank %d is still waiting at %s %s", comm.rank, origin(), waiting)
-        return request.Test() or now > started + timeout
-
-    try:
-        duplicate, request = comm.Idup()
-    except MPI.Exception as error:
-        raise exhausted(error) from error
-    try:
-        idle_until(finished, crowded=True)
-    except MPI.Exception as error:
-        raise exhausted(error) from error
-    except BaseException:
-        _abandoned.append((comm, duplicate, request))
-        raise
-    if request:
-        _abandoned.append((comm, duplicate, request))
-        raise DeadlineExceededError(
-            f"init: rank {comm.rank} timed out after {timeout:g} s at {origin()} {waiting}; which "
-            "have not cannot be learnt without sending on the caller's communicator",
-            [rank for rank in range(comm.size) if rank != comm.rank],
-        )
-    duplicate.Set_errhandler(MPI.ERRORS_RETURN)
-    return duplicate

@@ -7,6 +7,7 @@ is forming the group now and is not an old letter.
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -128,7 +129,10 @@ class Formation(Task):
         if (yield from boards[0].vote(memory is not None)) and memory is not None:
             half = len(memory) // 2
             boards = [NodeBoard(part, team.ranks, rank) for part in (memory[:half], memory[half:])]
-        team.start(boards, (yield from communicators.create(hub.parent, boards[0], ranks)))
+        # Ops need no communicator as a rule, so they do not wait for one that is held up.
+        start_ops = partial(team.start_keyed, boards[1])
+        comm = yield from communicators.create(hub.parent, boards[0], ranks, start_ops)
+        team.start(boards, comm)
 
     def _await_joins(self) -> Steps[None]:
         """A first attempt among retries is most likely about to hear of their dispute, and fail."""

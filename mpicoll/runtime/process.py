@@ -14,6 +14,7 @@ from typing import NoReturn
 from mpi4py import MPI
 
 from ..errors import Error, InvalidArgumentError
+from ..transport.communicators import PROMISE
 from ..transport.steps import LOCK, PULSE
 from .census import WAITING
 from .engine import ENGINES, Engine
@@ -49,6 +50,7 @@ class _Process:
             if wanted and not self._courier and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
                 self._courier = threading.Thread(target=self._serve, name="mpicoll", daemon=True)
                 self._courier.start()
+                PROMISE.threaded = True
 
     def check_thread(self) -> None:
         """Below MPI_THREAD_MULTIPLE one thread has all scopes, as a wait in one serves the rest."""

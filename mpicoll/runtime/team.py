@@ -32,10 +32,14 @@ class Team(Membership):
         self.on_failure.append(self._release_if_idle)
 
     def start(self, boards: list[Board], comm: MPI.Intracomm) -> None:
-        self.ordered.lane, self.keyed.lane = (Lane(self.hub, board) for board in boards)
-        self.comm, self.formed, self.keyed.formation = comm, True, None
-        self.keyed.advance()
+        self.ordered.lane, self.comm, self.formed = Lane(self.hub, boards[0]), comm, True
+        if not self.keyed.lane:
+            self.start_keyed(boards[1])
         self._release_if_idle()
+
+    def start_keyed(self, board: Board) -> None:
+        self.keyed.lane, self.keyed.formation = Lane(self.hub, board), None
+        self.keyed.advance()
 
     def lanes(self) -> list[Lane]:
         return [lane for lane in (self.ordered.lane, self.keyed.lane) if lane]

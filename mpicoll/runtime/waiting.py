@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from ..transport.communicators import PROMISE
 from ..transport.steps import LOCK, PULSE
-from .census import WAITING, Census
+from .census import ELSEWHERE, WAITING, Census
 from .hub import progress
 from .tasks import Failure, Task
 from .terms import by_rank, name_ranks
@@ -25,6 +26,10 @@ _FIRST_PROBE, _LONGEST_PROBE = 0.02, 1.0
 _ANSWER_SECONDS = 0.3  # how long a rank has to answer before it counts as absent
 _PLURALS = {"is": "are", "has": "have"}
 _SILENT = "did not answer (busy outside mpicoll, or stopped)"
+_STALLED = (
+    "MPI does not finish a communicator for the group, most likely because another is being made "
+    "there, as in Dup; wait for the Op on all members before that call, or on none"
+)
 
 _hogged_until = 0.0
 _watched: list[Task] = []  # those that a thread is waiting for
@@ -177,14 +182,17 @@ class Vigil:
     def _conclude(self, now: float) -> None:
         inquiry, self._poll_ends = self._inquiry, None
         answers, missing = inquiry.answers, self.task.missing(inquiry.answers)
-        late = now >= self._deadline
+        late, advice = now >= self._deadline, self.task.advice()
+        if not missing and PROMISE.is_stalled(now):
+            missing = sorted(rank for rank in answers if answers[rank].doing.startswith(ELSEWHERE))
+            advice = _STALLED
         if not missing:
             # All have come, so the op is only slow. Look again later.
             self._deadline = max(self._deadline, now + _ANSWER_SECONDS)
             self._warn_at, inquiry.warns = max(self._warn_at, now + self._hub.warn), None
             return
         doing = _tell({r: answers[r].doing if r in answers else _SILENT for r in missing})
-        report = f"for {name_ranks(missing)}: {doing}; {self.task.advice()}"
+        report = f"for {name_ranks(missing)}: {doing}; {advice}"
         rank, waited = self._hub.rank, now - (self._started if late else self._since)
         if late:
             text = f"rank {rank} timed out at {origin()} after waiting {waited:.3g} s {report}"

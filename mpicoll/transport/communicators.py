@@ -2,8 +2,12 @@
 
 import itertools
 import random
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import TypeAlias
 
 from mpi4py import MPI
 
@@ -14,6 +18,9 @@ from .steps import Steps, nobody
 _YES, _NO = 1, 2
 _jitter = random.SystemRandom()
 _LEASE_SECONDS, _SLACK_SECONDS = 0.05, 0.3
+_USUAL_SECONDS, _STALLED_SECONDS = 0.05, 1.0  # in Create_group
+
+_Made: TypeAlias = tuple[MPI.Intracomm, MPI.Exception | None]
 
 
 class Promise:
@@ -23,9 +30,46 @@ class Promise:
         self.allowed = False  # set by a poller that will stay for as long as the promise binds
         self.until = 0.0
         self.wanted: list[MPI.Intracomm] = []  # the parent of each creation under way
+        self.threaded = False  # whether Create_group gets a thread of its own
+        self._making: Future[_Made] | None = None
+        self._entered = 0.0
+        self._holds: list[None] = []
 
     def binds(self, now: float) -> bool:
         return now < self.until
+
+    def can_be_given(self) -> bool:
+        return self.allowed and not self._holds and not self.is_being_kept()
+
+    def is_being_kept(self) -> bool:
+        return self._making is not None and not self._making.done()
+
+    def is_stalled(self, now: float) -> bool:
+        return self.is_being_kept() and now > self._entered + _STALLED_SECONDS
+
+    @contextmanager
+    def withheld(self) -> Iterator[None]:
+        self._holds.append(None)
+        try:
+            yield
+        finally:
+            self._holds.pop()
+
+    def keep(self, parent: MPI.Intracomm, ranks: Sequence[int]) -> Future[_Made]:
+        """Enter Create_group, in a way that leaves the program free to go on.
+
+        Open MPI (4.1, 5.0) makes a process's communicators one at a time, the oldest parent's
+        first. So a member in a `Dup` of its own stalls ours, until the others have joined that.
+        """
+        making: Future[_Made] = Future()
+
+        def make() -> None:
+            making.set_result(_create(parent, ranks))
+
+        if not (self.threaded and _start(make)):
+            make()
+        self._making, self._entered = making, time.monotonic()
+        return making
 
 
 PROMISE = Promise()
@@ -39,18 +83,31 @@ def exhausted(error: MPI.Exception | None) -> Error:
     )
 
 
-def create(parent: MPI.Intracomm, board: Board, ranks: Sequence[int]) -> Steps[MPI.Intracomm]:
+def create(
+    parent: MPI.Intracomm,
+    board: Board,
+    ranks: Sequence[int],
+    if_slow: Callable[[], None] | None = None,
+) -> Steps[MPI.Intracomm]:
     """Make a communicator of `ranks`; the board's other members get a null one."""
     PROMISE.wanted.append(parent)
     try:
         yield from _meet(board)
     finally:
         PROMISE.wanted.remove(parent)
-    comm, cause = _create(parent, ranks)
-    if (yield from board.vote(_NO if cause else _YES)) and not cause:
-        return comm
-    comm.free()
-    raise exhausted(cause)
+    making, pause = PROMISE.keep(parent, ranks), nobody()
+    try:
+        if wait([making], _USUAL_SECONDS).not_done and if_slow:
+            if_slow()
+        while not making.done():
+            yield pause
+        comm, cause = making.result()
+        if (yield from board.vote(_NO if cause else _YES)) and not cause:
+            return comm
+        raise exhausted(cause)
+    except BaseException:
+        making.add_done_callback(lambda made: made.result()[0].free())
+        raise
 
 
 def _meet(board: Board) -> Steps[None]:
@@ -63,7 +120,7 @@ def _meet(board: Board) -> Steps[None]:
     pause, voted = nobody(), time.monotonic()
     yield from board.vote()
     for attempt in itertools.count(1):
-        while not PROMISE.allowed:
+        while not PROMISE.can_be_given():
             yield pause
         previous, voted, lease = voted, time.monotonic(), attempt * _LEASE_SECONDS
         if voted > previous + lease or PROMISE.binds(voted):
@@ -82,9 +139,15 @@ def _meet(board: Board) -> Steps[None]:
             yield pause
 
 
-def _create(
-    parent: MPI.Intracomm, ranks: Sequence[int]
-) -> tuple[MPI.Intracomm, MPI.Exception | None]:
+def _start(work: Callable[[], None]) -> bool:
+    try:
+        threading.Thread(target=work, name="mpicoll-communicator", daemon=True).start()
+    except RuntimeError:  # Python 3.12 starts no thread once the program is exiting
+        return False
+    return True
+
+
+def _create(parent: MPI.Intracomm, ranks: Sequence[int]) -> _Made:
     if parent.Get_rank() not in ranks:
         return MPI.Intracomm(), None
     everyone = parent.Get_group()
