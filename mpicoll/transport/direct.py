@@ -32,6 +32,8 @@ _INWARD, _OUTWARD = False, True
 
 # A write to these may be under way, because this rank left before the transfer's last vote.
 _abandoned: list[Array] = []
+# Peers read this and write it back. It is never freed, as they may do so after a timeout here.
+_TOKEN = np.frombuffer(bytearray(os.urandom(8)), np.int64)
 
 
 def _breathe() -> Steps[float]:
@@ -202,8 +204,8 @@ class DirectRoute(NodeRoute):
         """Read a random number from every member, which also proves whose pid each one is."""
         if not self._tried:
             self._tried = True
-            token, seen = np.frombuffer(bytearray(os.urandom(8)), np.int64), np.zeros(1, np.int64)
-            table = yield from self._board.tally(os.getpid(), address(token), token[0])
+            seen = np.zeros(1, np.int64)
+            table = yield from self._board.tally(os.getpid(), address(_TOKEN), _TOKEN[0])
             allowed, peers = sys.platform == "linux", {}
             # Each begins with the next member, so that they do not all go for the same one.
             for member in [*range(self.rank + 1, self._size), *range(self.rank)] if allowed else ():

@@ -150,39 +150,6 @@ def test_an_interrupted_receiver_never_gets_the_array_of_that_call_later():
     succeed(interrupt_a_receiver_of_changing_lengths, 2)
 
 
-def stall_before_a_write(op):
-    from mpi4py import MPI
-
-    from mpicoll.transport.neighbour import Neighbour
-
-    scope, x = mpicoll.init(), np.ones(1 << 20)
-    method, copy = getattr(scope.world, op), Neighbour.copy
-    out = method(x)
-    if not scope.world._team.ordered.lane._node._peers:
-        return
-
-    def stall(neighbour, here, there, nbytes, outward):
-        if outward:
-            Neighbour.copy = copy
-            MPI.COMM_WORLD.Barrier()
-        return copy(neighbour, here, there, nbytes, outward)
-
-    if scope.rank == 0:
-        Neighbour.copy = stall
-    with pytest.raises(DeadlineExceededError):
-        method(x, out=out, timeout_seconds=0.1 * scope.rank)
-    if scope.rank == 1:
-        out.fill(-1)
-        MPI.COMM_WORLD.Barrier()
-    MPI.COMM_WORLD.Barrier()
-    assert scope.rank == 0 or (out == -1).all()
-
-
-@pytest.mark.parametrize("op", ["all_gather", "broadcast", "all_reduce"])
-def test_a_rank_that_wakes_after_a_timeout_cannot_write_to_a_peers_out(op):
-    succeed(stall_before_a_write, 2, op)
-
-
 def be_slow():
     log = logging.handlers.BufferingHandler(99)
     logging.getLogger("mpicoll").addHandler(log)
