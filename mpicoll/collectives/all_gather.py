@@ -24,8 +24,8 @@ def describe(
     terms = terms_of("all_gather", x, hint, ragged=bool(ragged), shared=bool(shared))
     if ragged:
         return Call(RaggedAllGather, terms, as_pattern(shape))
-    check_shape(as_pattern(shape), joined(x.shape, size), x.dtype)
-    return Call(AllGather, terms)
+    pinned = check_shape(as_pattern(shape), joined(x.shape, size), x.dtype)
+    return Call(AllGather, terms, pinned=pinned)
 
 
 class AllGather(Shareable):

@@ -39,9 +39,11 @@ def split(rows: int, size: int) -> list[int]:
     return [member * each + min(member, extra) for member in range(size + 1)]
 
 
-def check_shape(expected: Pattern, shape: Shape, dtype: object) -> None:
+def check_shape(expected: Pattern, shape: Shape, dtype: object) -> bool:
+    """Return whether `expected` fixes the length of axis 0."""
     if not shape_fits(expected, shape):
         raise InvalidArgumentError(
             f"shape= expects {describe(dtype, expected)} but the result is "
             f"{describe(dtype, shape)}; pass the shape of the result, or None"
         )
+    return bool(expected and expected[0] is not None)

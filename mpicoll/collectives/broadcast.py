@@ -24,8 +24,8 @@ def describe_receive(
 
 
 def describe_keyed_send(size: int, x: Array, hint: object, sender: int, shape: object) -> Call:
-    check_shape(as_pattern(shape), x.shape, x.dtype)
-    return Call(Broadcast, terms_of("broadcast", x, hint, sender=sender))
+    pinned = check_shape(as_pattern(shape), x.shape, x.dtype)
+    return Call(Broadcast, terms_of("broadcast", x, hint, sender=sender), pinned=pinned)
 
 
 def describe_keyed_receive(size: int, x: Array, hint: object, dtype: object, shape: object) -> Call:

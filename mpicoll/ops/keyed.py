@@ -63,7 +63,8 @@ class KeyedOp(Op):
                 queue = scope._directory.by_key[group_key].keyed
                 if queue.group.size == group_size and instance_key.bit_length() < 32:
                     passed = build, x.dtype, x.shape, timeout_seconds
-                    call = queue.cache.calls[passed + options]
+                    if not (call := queue.cache.calls.get(passed + options)):
+                        call, x = queue.cache.find(build, x, timeout_seconds, options)
             except (KeyError, TypeError):
                 pass
         if call is None:

@@ -44,14 +44,14 @@ class CallCache:
                 call = self.calls.get(key)
             if call:
                 return call, x
-            kin = (build, key[1], key[2][1:], key[3:]) if self._ordered and key[2] else None
-            if kin in self._series and (call := self._in_series(kin, len(x))):
+            kin = (build, key[1], key[2][1:], key[3:]) if key[2] else None
+            if kin in self._series and (call := self._in_series(kin, key, len(x))):
                 return call, x
             seconds = hub.seconds(timeout)
             call = build(self._group.size, as_array(x, "the input"), *options)
             if is_constant(key[3:]):
                 keep(self.calls, key, call, _MOST_CALLS)
-                if kin and kin not in self._series:
+                if kin and not call.pinned and kin not in self._series:
                     keep(self._series, kin, (call, None), _MOST_CALLS)
         except Exception as cause:  # the arguments' own methods may raise anything
             error = cause if isinstance(cause, Error) else _unreadable(cause)
@@ -66,17 +66,20 @@ class CallCache:
         self.calls.clear()
         self._series.clear()
 
-    def _in_series(self, kin: Any, rows: int) -> Call | None:
-        """A call that can run this length with no plan of its own."""
+    def _in_series(self, kin: Any, key: Any, rows: int) -> Call | None:
+        """A call for this length that needs no checks. With `ordered`, it needs no plan either."""
         call, series = self._series[kin]
         if series is None:
             if call.terms.shape and call.terms.shape[0] == FREE and call.private is None:
                 return call
-            lane = self._ordered and self._ordered.lane
-            if not (self._ordered and lane and call.plan and call.plan.stretch) or lane.hub.trace:
+            if not (call.plan and call.plan.stretch) or call.open:
                 return None
-            series, call = Series(call.plan, lane, self._ordered), call.like(call.terms)
-            call.run = series.run
+            if self._ordered is None:
+                return keep(self.calls, key, call.with_rows(rows), _MOST_CALLS)
+            if not (lane := self._ordered.lane) or lane.hub.trace:
+                return None
+            series, call = Series(call.plan, lane, self._ordered), call.with_rows(rows)
+            call.run, call.general = series.run, self._ordered.perform
             self._series[kin] = call, series
         return call if series.takes(rows) else None
 

@@ -16,9 +16,11 @@ from typing import Any
 from ..arrays import Array
 from ..buffers import snapshot
 from ..errors import Error, InvalidArgumentError
+from ..transport.node import NodeBoard
 from ..transport.steps import LOCK, PULSE, Steps
 from .calls import CallCache
 from .census import Census
+from .following import Listener
 from .lane import Lane
 from .membership import Collective, Membership, Stepper
 from .plan import NOTHING, Call, Reader
@@ -67,6 +69,7 @@ class Keyed:
         self.cache = CallCache(group)
         self.running: Ticket | None = None
         self._stepper = Stepper()
+        self._listener: Listener | None = None
         self._idle: Lane | None = None  # the lane, while an op could be tried on it at once
         self._trying: Ticket | None = None  # the oldest fresh op, while a vote is cast for it
         self._tried: Any = None  # the plan that was voted for, if it had one
@@ -89,7 +92,7 @@ class Keyed:
             self._fresh.append(ticket)
             lane, self._idle = self._idle, None
             # If a peer has announced this key, it will not vote for it, and the vote splits.
-            if lane and (plan := call.plan):
+            if lane and (plan := call.plan) and not call.wary:
                 self._reader = lane.post(plan, x, key)
                 self._trying, self._tried = ticket, plan
                 return ticket
@@ -125,7 +128,7 @@ class Keyed:
         return ticket.outcome()
 
     def close(self) -> None:
-        self._idle = None
+        self._idle = self._listener = None
         self.cache.clear()
 
     def advance(self) -> None:
@@ -169,6 +172,8 @@ class Keyed:
             steps = lane.execute(ticket.call, ticket.input, None, ticket.key, False)
             self._stepper.steps = self._run(lane, self._ready, steps)
         elif self._fresh:
+            if not self._is_time_to_try():
+                return False
             self._try_oldest(lane)
         elif not self._announced:
             self._jobs.pop(self, None)
@@ -182,6 +187,18 @@ class Keyed:
         else:
             return False
         return True
+
+    def _is_time_to_try(self) -> bool:
+        """A receiver with no trusted guess lets its sender vote first, unless peers wait for it."""
+        ticket = self._fresh[0]
+        call = ticket.call
+        if not call.open or (call.plan and not call.wary):
+            return True
+        if self._listener is None:
+            call.wary = 0
+            return True
+        patient = self._fresh[-1].call.open and not self._holders
+        return self._listener.is_ready(ticket, call, ticket.key, patient=patient)
 
     def _try_oldest(self, lane: Lane) -> None:
         ticket = self._fresh[0]
@@ -213,6 +230,9 @@ class Keyed:
         except Error as error:
             ticket.end(lane, None, self.group.labelled(error, ticket.name, ticket.key))
         self.running, line.popleft().input = None, NOTHING
+        if (plan := ticket.call.last) and isinstance(lane.board, NodeBoard):
+            self._listener = self._listener or Listener(lane, lane.board)
+            self._listener.known.note(plan)
 
     def _announce(self, lane: Lane, *, voted: bool) -> Steps[None]:
         if not voted:
@@ -244,4 +264,5 @@ class Keyed:
         for collection in self._fresh, self._announced, self._ready, self._holders:
             collection.clear()
         self.running = self._idle = self._trying = self._tried = self._reader = None
+        self._listener = None
         self._jobs.pop(self, None)

@@ -54,8 +54,6 @@ class Lane:
                     plan = None
                     if certain:
                         call = Call.refused(call.terms.op, error)
-                if plan and plan.source == self.rank:
-                    self.board.lengths[self.board.turn & 1] = plan.shape[0] if plan.shape else 1
                 self.post(plan, x, salt)
             if (yield from self.board.collect()) and plan:
                 self.agree(call, plan)
@@ -78,6 +76,8 @@ class Lane:
     def post(self, plan: Plan | None, x: Array, salt: int) -> Reader | None:
         """Vote for `plan`. If its data rides, return the reader that applies if all agree."""
         board, self.met = self.board, None
+        if plan and plan.source == self.rank:
+            board.lengths[board.turn & 1] = plan.rows
         if plan and plan.rides:
             mine, read = plan.seats[board.turn & 1] or self.seat(plan, board.turn & 1)
             if mine is not None:

@@ -75,7 +75,8 @@ class Plan:
         family = family_of(terms.op, terms.options, terms.dtype, shape[1:], len(shape))
         self.terms, self.link, self.family = terms, link, family
         self.shape: Shape = shape
-        self.options, self.dtype, rows = family.options, family.dtype, shape[0] if shape else 1
+        self.options, self.dtype = family.options, family.dtype
+        rows = self.rows = shape[0] if shape else 1
         self.hint: str = self.options.get("communication_hint", "auto")
         self.nbytes: int = rows * family.row_bytes
         self.stamp = family.stamp(rows)
@@ -166,14 +167,28 @@ class Call:
 
     __slots__ = (
         *("_successors", "dtype", "error", "general", "kind", "open"),
-        *("follower", "last", "plan", "private", "run", "steady", "terms", "timeout", "wary"),
+        *(
+            "follower",
+            "last",
+            "pinned",
+            "plan",
+            "private",
+            "run",
+            "steady",
+            "terms",
+            "timeout",
+            "wary",
+        ),
     )
     run: Runner
     general: Runner
     timeout: float
 
-    def __init__(self, kind: type[Plan], terms: Terms, private: Any = None) -> None:
+    def __init__(
+        self, kind: type[Plan], terms: Terms, private: Any = None, *, pinned: bool = False
+    ) -> None:
         self.kind, self.terms = kind, terms
+        self.pinned = pinned  # whether the arguments hold for this length of input alone
         self.private = private  # what the plan needs and other members need not share
         self.dtype = None if terms.dtype is None else decode_dtype(terms.dtype)
         self.error: Error | None = None
@@ -192,11 +207,15 @@ class Call:
         call.error = error
         return call
 
-    def like(self, terms: Terms) -> "Call":
-        """The same call on other terms."""
-        call = Call(self.kind, terms, self.private)
-        call.general, call.timeout = self.general, self.timeout
+    def with_rows(self, rows: int) -> "Call":
+        """The same call for an input of another length. It is yet to be told how to run."""
+        call = Call(self.kind, self.terms.with_rows(rows), self.private)
+        call.timeout = self.timeout
         return call
+
+    def guess(self, plan: Plan) -> None:
+        """Vote for `plan` next, in place of what the call had foreseen."""
+        self.plan, self.steady, self.wary = plan, False, PATIENCE
 
     def follow_plan(self) -> None:
         """Take the fastest path that the plan has, next time."""

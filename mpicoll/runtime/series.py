@@ -68,8 +68,9 @@ class Series:
 
     def aim(self, call: Call, rows: int) -> Call:
         """The call for this length, with its plan. An open call is the same for all lengths."""
-        terms = self.plan.terms
-        terms = terms._replace(shape=(rows, *self._row)) if self.plan.shape else terms
-        call = call if call.open else call.like(terms)
+        terms = self.plan.terms.with_rows(rows)
+        if not call.open:
+            call = call.with_rows(rows)
+            call.general = self._general.perform
         call.plan, call.steady = self._lane.plan(call.kind, terms), not call.open
         return call

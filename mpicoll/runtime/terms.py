@@ -40,6 +40,10 @@ class Terms(NamedTuple):
             and _fits(self.shape, other.shape)
         )
 
+    def with_rows(self, rows: int) -> "Terms":
+        op, options, dtype, shape, fault = self
+        return Terms(op, options, dtype, shape and (rows, *shape[1:]), fault)
+
     def encode(self) -> bytes:
         return json.dumps(self).encode()
 

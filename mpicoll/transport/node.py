@@ -127,6 +127,12 @@ class NodeBoard(Board):
                 return flag >> 8
         return 0
 
+    def first_stamp(self) -> int | None:
+        """The stamp of any member that has voted in the round that this one has yet to."""
+        side = self.turn & 1
+        member = self._snapshots[side]()[_PHASE_BYTES].find(self.turn % PHASES + 1)
+        return None if member < 0 else self.flags[side][member] >> 8
+
     def stamps(self) -> list[int]:
         """Every member's stamp in the round that has just ended."""
         return [flag >> 8 for flag in self.flags[~self.turn & 1]]

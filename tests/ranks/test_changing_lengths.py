@@ -7,6 +7,7 @@ import pytest
 from samples import assert_same, sample, samples
 
 import mpicoll
+from mpicoll import BroadcastRecv, BroadcastSend, CollectiveGather, CollectiveReduce
 
 # New lengths, lengths that come back, none at all, and some too long to ride on a vote.
 LENGTHS = [*range(1, 40), *[5, 6, 7] * 12, 0, 41, 0, 700, 3000, 11_000, 40_000, 42]
@@ -95,3 +96,48 @@ def test_a_receiver_that_follows_its_root_still_sees_disagreement(world, peers):
     unsettle()
     for data in np.ones(11, "i8"), np.ones((12, 1)), np.float64(13), np.ones(14):
         assert_same(world.broadcast(data), np.asarray(data))
+
+
+def keyed_broadcast(scope, sender, data, key=0, dtype=None, shape=None):
+    if scope.rank == sender:
+        return BroadcastSend.create(scope, data, scope.size, 1, key)
+    return BroadcastRecv.create(scope, dtype, scope.size, 1, key, shape)
+
+
+def test_ops_of_every_length(scope):
+    for step, length in enumerate(LENGTHS):
+        inputs, sender = samples(scope.size, (length, 2), "i4"), step // 20 % scope.size
+        mine = inputs[scope.rank].astype(">i4" if step % 5 == scope.rank else "i4")
+        gathered = CollectiveGather.create(scope, mine, scope.size, 1, step, (None, 2))
+        assert_same(gathered.data(), np.concatenate(inputs))
+        assert_same(CollectiveReduce.create(scope, mine, scope.size, 1, step).data(), sum(inputs))
+        time.sleep(0.003 * (step % 16 == scope.rank))
+        shape = [None, (None, 2), (length, 2)][(step // 10 + scope.rank) % 3]
+        op = keyed_broadcast(scope, sender, mine, -step, "i4", shape)
+        assert_same(op.data(), inputs[sender])
+
+
+def test_members_may_all_receive_before_they_send(scope):
+    senders = np.roll(range(scope.size), -1 - scope.rank).tolist()
+    for length in range(1, 30):
+        ops = [keyed_broadcast(scope, s, sample(s, length + s), key=s) for s in senders]
+        for sender, op in zip(senders, ops, strict=True):
+            assert_same(op.data(), sample(sender, length + sender))
+
+
+@pytest.mark.parametrize("wanted", [{"shape": (5,)}, {"shape": (None, 1)}, {"dtype": "i8"}])
+@pytest.mark.parametrize("length", [7, 20], ids=["seen before", "new"])
+def test_a_receiver_that_knows_its_senders_vote_still_checks_it(scope, peers, wanted, length):
+    for rows in range(1, 9):
+        keyed_broadcast(scope, 0, np.ones(rows)).wait()
+    time.sleep(0.01 * scope.rank)
+    with pytest.raises(mpicoll.MismatchError, match=rf"float64\[{length}\]"):
+        keyed_broadcast(scope, 0, np.ones(length), **wanted).wait()
+
+
+def test_an_expected_shape_is_checked_at_each_length(scope):
+    size = scope.size
+    for _ in range(2):
+        CollectiveGather.create(scope, np.ones(2), size, 1, 0, (2 * size,)).wait()
+    with pytest.raises(mpicoll.InvalidArgumentError, match="shape= expects"):
+        CollectiveGather.create(scope, np.ones(3), size, 1, 0, (2 * size,))
