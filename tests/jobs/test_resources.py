@@ -80,7 +80,7 @@ def run_out_of_communicators():
             hoard.append(MPI.COMM_WORLD.Dup())
     for call in (
         lambda: scope.group(1, 2),
-        lambda: CollectiveGather.create(scope, 1, 2, 1, 7).data(),
+        lambda: CollectiveGather.create(scope, 1, 2, 1, 7, communication_hint="mpi").data(),
         lambda: scope.world.all_gather(np.ones(99_999), communication_hint="mpi"),
         mpicoll.init,
     ):
@@ -141,6 +141,23 @@ def lack_shared_memory():
 
 def test_shared_memory_that_is_full_unreachable_or_missing(tmp_path):
     succeed(lack_shared_memory, 2, env={"MPICOLL_SHM_DIR": str(tmp_path)})
+
+
+def talk_to_one_rank():
+    scope = mpicoll.init(timeout_seconds=50)
+    peers = [0] if scope.rank else range(1, scope.size)
+    for step in range(20):
+        sends = [XlaSend.create(scope, [scope.rank, step], "talk", to=peer) for peer in peers]
+        for peer, send in zip(peers, sends, strict=True):
+            assert XlaRecv.create(scope, None, "talk", source=peer).tensor().tolist() == [
+                peer,
+                step,
+            ]
+            send.wait()
+
+
+def test_more_neighbours_than_rings():
+    succeed(talk_to_one_rank, 10)
 
 
 def test_processors_that_need_fences():
