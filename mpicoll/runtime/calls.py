@@ -45,10 +45,12 @@ class CallCache:
             if call:
                 return call, x
             kin = (build, key[1], key[2][1:], key[3:]) if key[2] else None
-            if kin in self._series and (call := self._in_series(kin, key, len(x))):
+            if kin and (call := self._in_series(kin, key, len(x))):
                 return call, x
             seconds = hub.seconds(timeout)
-            call = build(self._group.size, as_array(x, "the input"), *options)
+            call = self._readied(
+                build(self._group.size, as_array(x, "the input"), *options), seconds
+            )
             if is_constant(key[3:]):
                 keep(self.calls, key, call, _MOST_CALLS)
                 if kin and not call.pinned and kin not in self._series:
@@ -56,19 +58,25 @@ class CallCache:
         except Exception as cause:  # the arguments' own methods may raise anything
             error = cause if isinstance(cause, Error) else _unreadable(cause)
             op = build.__module__.rpartition(".")[2]  # each collective's file is named after it
-            call, x = Call.refused(op, error), NOTHING
-        call.timeout = seconds
-        if self._ordered:
-            call.run = call.general = self._ordered.perform
+            call, x = self._readied(Call.refused(op, error), seconds), NOTHING
         return call, x
 
     def clear(self) -> None:
         self.calls.clear()
         self._series.clear()
 
+    def _readied(self, call: Call, seconds: float) -> Call:
+        """Complete `call` before it is kept, where another thread can find it."""
+        call.timeout = seconds
+        if self._ordered:
+            call.run = call.general = self._ordered.perform
+        return call
+
     def _in_series(self, kin: Any, key: Any, rows: int) -> Call | None:
         """A call for this length that needs no checks. With `ordered`, it needs no plan either."""
-        call, series = self._series[kin]
+        if (known := self._series.get(kin)) is None:
+            return None
+        call, series = known
         if series is None:
             if call.terms.shape and call.terms.shape[0] == FREE and call.private is None:
                 return call
@@ -78,8 +86,9 @@ class CallCache:
                 return keep(self.calls, key, call.with_rows(rows), _MOST_CALLS)
             if not (lane := self._ordered.lane) or lane.hub.trace:
                 return None
-            series, call = Series(call.plan, lane, self._ordered), call.with_rows(rows)
-            call.run, call.general = series.run, self._ordered.perform
+            series = Series(call.plan, lane, self._ordered)
+            call = self._readied(call.with_rows(rows), call.timeout)
+            call.run = series.run
             self._series[kin] = call, series
         return call if series.takes(rows) else None
 

@@ -119,7 +119,9 @@ class Directory:
         """The votes cast so far, and whether work is under way that casts none."""
         lanes = [lane for team in self._by_id.values() for lane in team.lanes()]
         starting = any(formation.team.id for formation in self._forming.values())
-        return sum(lane.board.turn for lane in lanes), starting or any(map(Lane.busy, lanes))
+        running = any(team.keyed.running for team in self._by_id.values())
+        busy = starting or running or any(map(Lane.busy, lanes))
+        return sum(lane.board.turn for lane in lanes), busy
 
     def _register(self, team: Team) -> None:
         assert team.id

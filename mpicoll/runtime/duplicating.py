@@ -3,6 +3,7 @@
 import math
 import time
 
+import numpy as np
 from mpi4py import MPI
 
 from ..errors import DeadlineExceededError
@@ -12,30 +13,47 @@ from .waiting import LOG, idle_until, origin
 
 _AWAITED = "for the communicator's other ranks to call mpicoll.init"
 
-# Duplications cannot be cancelled: the original, the duplicate and the request of each.
-_abandoned: list[tuple[MPI.Intracomm, MPI.Intracomm, MPI.Request]] = []
+# Collectives cannot be cancelled: the communicator of each, and what MPI may yet write to.
+_abandoned: list[tuple[MPI.Intracomm, object]] = []
 
 
 def duplicate_twice(
     comm: MPI.Intracomm, timeout: float, warn: float
 ) -> tuple[MPI.Intracomm, MPI.Intracomm]:
-    # On Open MPI a pending duplication stalls the making of a group, which a rank may be waiting
-    # for before it comes here. So none is begun until all have come.
-    try:
-        _wait(comm.Ibarrier(), comm, timeout, warn)
-    except BaseException:
-        _abandoned.append(
-            (comm, *comm.Idup())
-        )  # or a latecomer's would meet the caller's next call
-        raise
+    _assemble(comm, timeout, warn)
     with PROMISE.withheld():
         first = _duplicate(comm, timeout, warn)
         try:
             return first, _duplicate(first, timeout, warn)  # a rank may have given up on the first
         except BaseException:
-            if not any(old == first for old, _, _ in _abandoned):
+            if not any(old == first for old, _ in _abandoned):
                 first.Free()
             raise
+
+
+def _assemble(comm: MPI.Intracomm, timeout: float, warn: float) -> None:
+    """Return once all ranks have come, and none has given up.
+
+    On Open MPI a pending duplication stalls the making of every group, which a rank may be waiting
+    for before it comes here. So none is begun that could stay pending.
+    """
+    leaver, request = np.array([comm.size]), None
+    try:
+        _wait(comm.Ibarrier(), comm, timeout, warn)
+        request = comm.Iallreduce(MPI.IN_PLACE, leaver, MPI.MIN)
+        _wait(request, comm, timeout, warn)
+    except BaseException:
+        _abandoned.append((comm, leaver))
+        if request is None:
+            leaver[0] = comm.rank
+            comm.Iallreduce(MPI.IN_PLACE, leaver, MPI.MIN)
+        raise
+    if leaver[0] < comm.size:
+        raise DeadlineExceededError(
+            f"init: rank {comm.rank} came at {origin()} after rank {leaver[0]} had given up "
+            "waiting; allow a longer timeout",
+            leaver.tolist(),
+        )
 
 
 def _duplicate(comm: MPI.Intracomm, timeout: float, warn: float) -> MPI.Intracomm:
@@ -48,7 +66,7 @@ def _duplicate(comm: MPI.Intracomm, timeout: float, warn: float) -> MPI.Intracom
     except MPI.Exception as error:
         raise exhausted(error) from error
     except BaseException:
-        _abandoned.append((comm, duplicate, request))
+        _abandoned.append((comm, duplicate))
         raise
     duplicate.Set_errhandler(MPI.ERRORS_RETURN)
     return duplicate

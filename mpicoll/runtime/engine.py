@@ -5,6 +5,7 @@ import time
 import numpy as np
 from mpi4py import MPI
 
+from ..arrays import Array
 from ..transport.communicators import PROMISE
 from ..transport.steps import LOCK, Steps, nobody
 from .census import Census
@@ -21,6 +22,8 @@ from .waiting import idle_until
 _LOST_SECONDS = 5.0
 
 ENGINES: list["Engine"] = []
+# MPI may still write to these if the process leaves in haste, and the request does not hold them.
+_sums: dict["Engine", Array] = {}
 
 
 class Engine:
@@ -83,7 +86,7 @@ class Engine:
             working = busy or mail.busy()
             working = working or self.hub.parent in PROMISE.wanted or PROMISE.is_being_kept()
             stalled = time.monotonic() > changed + _LOST_SECONDS
-            counters = np.array([*mail.counts(), votes, working, stalled])
+            counters = _sums[self] = np.array([*mail.counts(), votes, working, stalled])
             request, pause = mail.comm.Iallreduce(MPI.IN_PLACE, counters), nobody()
             while not request.Test():
                 yield pause
@@ -110,3 +113,4 @@ class Engine:
         self.hub.parent.Free()
         HUBS.remove(self.hub)
         ENGINES.remove(self)
+        del _sums[self]

@@ -106,19 +106,20 @@ class Listener:
 
     def is_ready(self, op: object, call: Call, key: int, *, patient: bool) -> bool:
         """Whether `op` should vote now. If another member has, its call gets the best guess."""
-        if (stamp := self._board.first_stamp()) is not None:
-            self._recognise(call, stamp - key & STAMP_MASK)
-        elif patient and self.known.plans:
+        stamp = self._board.first_stamp()
+        if stamp is None and patient and self.known.plans:
             if self._waiting is not op:
                 self._waiting, self._until = op, time.monotonic() + _WAIT_SECONDS
             if time.monotonic() < self._until:
                 return False
-        self._waiting = None
+        # One right guess is enough to vote in `create` again, which spares the sender a wait.
+        self._waiting, call.wary = None, 0
+        if stamp is not None:
+            self._recognise(call, stamp - key & STAMP_MASK)
         return True
 
     def _recognise(self, call: Call, stamp: int) -> None:
         if call.plan and call.plan.stamp == stamp:
-            call.wary -= 1
             return
         if not (plan := self.known.plans.get(stamp)):
             kin, rows = self.known.kin(stamp)

@@ -173,7 +173,7 @@ class Lane:
 
     def busy(self) -> bool:
         """Whether MPI is moving this lane's data."""
-        return bool(self._mpi and self._mpi.busy)
+        return bool(self._mpi and self._mpi.is_engaged())
 
     def close(self) -> None:
         self._forget_plans()

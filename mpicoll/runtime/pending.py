@@ -2,6 +2,7 @@
 
 import time
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 from ..transport.steps import LOCK
@@ -48,11 +49,15 @@ class Pending(Task):
                 self.census.hub.check_thread(self.label())
             if not hurry(self.census, self):
                 while not self.done:
-                    self._watch().wait()
+                    vigil = self._watch()
+                    vigil.wait(partial(self._is_behind, vigil.task))
                 self._vigil = None
         if self.error:
             raise self.error
         return self.result
+
+    def _is_behind(self, task: Task) -> bool:
+        return self.obstacle() is task
 
     def _watch(self) -> Vigil:
         with LOCK:

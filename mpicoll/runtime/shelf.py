@@ -60,11 +60,14 @@ class Shelf:
         if not self._heads_linked:
             yield from self._link_heads()
         block.memory[bounds[link.rank] : bounds[link.rank + 1]] = mine.data
+        if self._between_nodes:
+            self._between_nodes.engage()
         yield from self._meet()
         if len(self._heads) > 1:
             if self._between_nodes:
                 whole = np.frombuffer(block.memory, BYTE, bounds[-1])
                 yield from self._spread(self._between_nodes, whole, np.asarray(bounds))
+                self._between_nodes.disengage()
             yield from self._meet()
         return block.lend(shape, dtype, writable=False)
 

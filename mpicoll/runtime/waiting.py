@@ -28,7 +28,7 @@ _PLURALS = {"is": "are", "has": "have"}
 _SILENT = "did not answer (busy outside mpicoll, or stopped)"
 _STALLED = (
     "MPI does not finish a communicator for the group, most likely because another is being made "
-    "there, as in Dup; wait for the Op on all members before that call, or on none"
+    "on a member, as in Dup; make that one on all members before this call, or after it"
 )
 
 _hogged_until = 0.0
@@ -116,12 +116,13 @@ class Vigil:
         self._where = f"{label} at {origin()}"
         self._marked = False
 
-    def wait(self) -> None:
+    def wait(self, is_needed: Callable[[], bool] = lambda: True) -> None:
         where = self._where = f"{self._label} at {origin()}"
         WAITING.append(where)
         _watched.append(self.task)
         try:
-            idle_until(self._look, self._hub.layout.crowded, self.task.poll)
+            crowded = self._hub.layout.crowded
+            idle_until(lambda now: not is_needed() or self._look(now), crowded, self.task.poll)
         finally:
             WAITING.remove(where)
             _watched.remove(self.task)
@@ -185,7 +186,7 @@ class Vigil:
         late, advice = now >= self._deadline, self.task.advice()
         if not missing and PROMISE.is_stalled(now):
             missing = sorted(rank for rank in answers if answers[rank].doing.startswith(ELSEWHERE))
-            advice = _STALLED
+            missing, advice = missing or list(self.task.peers()), _STALLED
         if not missing:
             # All have come, so the op is only slow. Look again later.
             self._deadline = max(self._deadline, now + _ANSWER_SECONDS)

@@ -18,7 +18,7 @@ from .steps import Steps, nobody
 _YES, _NO = 1, 2
 _jitter = random.SystemRandom()
 _LEASE_SECONDS, _SLACK_SECONDS = 0.05, 0.3
-_USUAL_SECONDS, _STALLED_SECONDS = 0.05, 1.0  # in Create_group
+_USUAL_SECONDS, _SLOW_SECONDS, _STALLED_SECONDS = 0.05, 0.5, 1.0  # in Create_group
 
 _Made: TypeAlias = tuple[MPI.Intracomm, MPI.Exception | None]
 
@@ -95,11 +95,13 @@ def create(
         yield from _meet(board)
     finally:
         PROMISE.wanted.remove(parent)
-    making, pause = PROMISE.keep(parent, ranks), nobody()
+    making, pause, slow_at = PROMISE.keep(parent, ranks), nobody(), time.monotonic() + _SLOW_SECONDS
     try:
-        if wait([making], _USUAL_SECONDS).not_done and if_slow:
-            if_slow()
+        wait([making], _USUAL_SECONDS)
         while not making.done():
+            if if_slow and time.monotonic() > slow_at:
+                if_slow()
+                if_slow = None
             yield pause
         comm, cause = making.result()
         if (yield from board.vote(_NO if cause else _YES)) and not cause:

@@ -15,8 +15,10 @@ from .steps import LOCK, PULSE, Pause, Steps, nobody
 LONGEST_MESSAGE = 1 << 30
 _WILL_BLOCK, _WILL_POLL = 1, 2
 
-# MPI cannot cancel these, and may still touch their buffers, which the requests keep alive.
-_abandoned: list[MPI.Request] = []
+# Routes on which peers may be sending, with what MPI is using. One that is given up stays here for
+# good: MPI cannot cancel, mpi4py's requests do not all keep their buffers alive, and a message left
+# on a freed communicator could be matched on the one that takes its place.
+_engaged: dict["MpiRoute", object] = {}
 
 
 def pieces(data: Array) -> list[Array]:
@@ -47,15 +49,13 @@ def _pair_up(nodes: Array, rank: int) -> tuple[int | None, int | None, list[tupl
 class MpiRoute(Route):
     """Each transfer opens with a vote on `board`.
 
-    A member that timed out before the others came never casts it, so MPI is never handed an
-    operation that one member will not join.
+    A member that timed out before the others came never casts it, and then MPI is handed nothing.
     """
 
     def __init__(
         self, comm: MPI.Intracomm, board: Board, may_block: Callable[[], bool], nodes: Array
     ) -> None:
         self.rank = comm.Get_rank()
-        self.busy = False
         self._comm, self._board, self._may_block = comm, board, may_block
         self._blocking = False
         self._host, self._guest, self._partners = _pair_up(nodes, self.rank)
@@ -70,7 +70,7 @@ class MpiRoute(Route):
         yield from self._part()
 
     def fill(self, whole: Array, starts: Sequence[int], stops: Sequence[int]) -> Steps[None]:
-        """After `commit`, give everyone member i's `whole[starts[i]:stops[i]]`, in place."""
+        """While engaged, give everyone member i's `whole[starts[i]:stops[i]]`, in place."""
         counts = np.subtract(stops, starts)
         if len(whole) <= LONGEST_MESSAGE and np.count_nonzero(counts) > 1:
             layout = [whole, counts.tolist(), list(starts), MPI.BYTE]
@@ -125,19 +125,30 @@ class MpiRoute(Route):
         yield from transfer
         yield from self._part()
 
+    def engage(self) -> None:
+        """Call this before the vote that lets the peers begin a transfer."""
+        _engaged[self] = None
+
+    def disengage(self) -> None:
+        del _engaged[self]
+
+    def is_engaged(self) -> bool:
+        return self in _engaged
+
     def commit(self) -> Steps[None]:
         """Blocking collectives are the better tuned, but safe only if every member can wait."""
         board, willing = self._board, self._may_block()
+        self.engage()
         board.post(_WILL_BLOCK if willing else _WILL_POLL)
         self._blocking = (board.concurs() or (yield from board.collect())) and willing
 
     def _part(self) -> Iterable[Pause]:
         """If a member may have timed out meanwhile, and reused its buffer, see that none did."""
+        self.disengage()
         return () if self._blocking else self._board.vote()
 
     def close(self) -> None:
-        # MPI could match what is left on a freed communicator with one that takes its place.
-        if not self.busy:
+        if self not in _engaged:
             self._comm.Free()
 
     def _fold_in(self, peer: int, give: Array, keep: Array, into: Array, fold: Fold) -> Steps[None]:
@@ -149,7 +160,9 @@ class MpiRoute(Route):
         return self._swap({peer: as_bytes(give)}, {peer: as_bytes(take)})
 
     def _swap(self, sends: Parcels, receives: Parcels) -> Steps[None]:
-        requests, nbytes = [], 0
+        requests: list[MPI.Request] = []
+        nbytes = 0
+        _engaged[self] = requests, sends, receives
         for start, parcels in (self._comm.Irecv, receives), (self._comm.Isend, sends):
             for peer, data in parcels.items():
                 requests += [start(piece, peer, 0) for piece in pieces(data)]
@@ -162,7 +175,10 @@ class MpiRoute(Route):
 
     def _collective(self, name: str, nbytes: int, *arguments: Any) -> Iterable[Pause]:
         if not self._blocking:
-            return self._complete([getattr(self._comm, "I" + name.lower())(*arguments)], nbytes)
+            requests: list[MPI.Request] = []
+            _engaged[self] = requests, arguments
+            requests.append(getattr(self._comm, "I" + name.lower())(*arguments))
+            return self._complete(requests, nbytes)
         LOCK.release()
         try:
             getattr(self._comm, name)(*arguments)
@@ -173,13 +189,10 @@ class MpiRoute(Route):
     def _complete(self, requests: list[MPI.Request], nbytes: int) -> Steps[None]:
         if MPI.Request.Testall(requests):
             return
-        self.busy, pause = True, nobody()
+        pause = nobody()
         PULSE.transfer_began(requests, nbytes)
         try:
             while not MPI.Request.Testall(requests):
                 yield pause
-            self.busy = False
         finally:
             PULSE.transfer_ended(requests)
-            if self.busy:
-                _abandoned.extend(requests)

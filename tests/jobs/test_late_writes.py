@@ -1,10 +1,11 @@
-"""A rank stalls just before it writes to a peer's memory, and wakes after the peer has given up."""
+"""A rank stalls just before it moves data to a peer, and wakes after the peer has given up."""
 
 import gc
+from functools import partial
 
 import numpy as np
 import pytest
-from launch import succeed
+from launch import run, succeed
 
 import mpicoll
 
@@ -67,3 +68,65 @@ def reuse_the_heap():
 
 def test_a_late_trial_write_cannot_reach_freed_memory():
     succeed(reuse_the_heap, 2)
+
+
+def stall_in(method, scope, group, call):
+    """Rank 0 waits for a Barrier before that method of the MPI route, and `call` times out."""
+    from mpi4py import MPI
+
+    from mpicoll.transport.mpi import MpiRoute
+
+    call()
+    proceed = getattr(MpiRoute, method)
+
+    def stall(*arguments):
+        setattr(MpiRoute, method, proceed)
+        MPI.COMM_WORLD.Barrier()
+        return proceed(*arguments)
+
+    if scope.rank == 0:
+        setattr(MpiRoute, method, stall)
+    with pytest.raises(mpicoll.DeadlineExceededError):
+        call(timeout_seconds=0.1)
+    group.close()
+    gc.collect()
+
+
+def reuse_a_result(shared):
+    from mpi4py import MPI
+
+    scope, x = mpicoll.init(), np.ones(200_000)
+    group, alone = scope.group(1, scope.size), scope.group(2 + scope.rank, 1)
+    options = {"shared": True} if shared else {"ragged": True, "communication_hint": "mpi"}
+    stall_in("fill", scope, group, partial(group.all_gather, x, **options))
+    later = [alone.all_gather(np.zeros(scope.size * len(x))) for _ in range(3)]
+    if scope.rank:
+        MPI.COMM_WORLD.Barrier()
+    for _ in range(100):
+        MPI.COMM_WORLD.Barrier()
+    assert not np.any(later)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_late_gather_cannot_reach_freed_memory(shared):
+    job = run(reuse_a_result, 2 + shared, shared, env={"MPICOLL_RANKS_PER_NODE": "2"})
+    assert job.returncode == 0, job.stdout
+
+
+def reuse_a_communicator():
+    from mpi4py import MPI
+
+    scope, hint = mpicoll.init(), {"communication_hint": "mpi"}
+    if scope.rank != 1:
+        group = scope.group(1, ranks=[0, 2])
+        stall_in("commit", scope, group, partial(group.all_to_all, np.full(4, -1), **hint))
+    for _ in range(2 if scope.rank else 1):
+        MPI.COMM_WORLD.Barrier()
+    for step in range(3 if scope.rank else 0):
+        found = scope.group(2, ranks=[1, 2]).all_to_all(np.full(4, step), **hint)
+        assert found.tolist() == [step] * 4
+
+
+def test_a_late_message_cannot_reach_a_later_group():
+    job = run(reuse_a_communicator, 3)
+    assert job.returncode == 0, job.stdout

@@ -212,3 +212,16 @@ def test_sigkill_ends_the_job_and_leaves_no_shared_memory(tmp_path):
     assert job.returncode
     assert "ready to be killed" in job.stdout
     assert not list(tmp_path.iterdir())
+
+
+def close_during_a_long_copy():
+    from mpicoll.transport import direct
+
+    direct._STINT_SECONDS = 0  # as many pauses as a far larger array would have
+    with mpicoll.init() as scope:
+        op = mpicoll.CollectiveReduce.create(scope, np.ones(1 << 22), scope.size, 1, 0)
+    assert (op.data() == scope.size).all()
+
+
+def test_an_op_that_all_have_started_outlasts_the_scope():
+    succeed(close_during_a_long_copy, 2)

@@ -13,14 +13,13 @@ from mpicoll import CollectiveGather
 def wait_on_one_rank_then_make_one(threaded):
     from mpi4py import MPI
 
-    scope = mpicoll.init(timeout_seconds=20)
+    scope = mpicoll.init()
     cases = [(mpicoll.init, "auto", 1), (mpicoll.init, "mpi", 100_000)]
     if threaded:
         cases.append((MPI.COMM_WORLD.Dup, "auto", 1))
     for key, (make, hint, length) in enumerate(cases):
         op = CollectiveGather.create(scope, np.ones(length), 2, key, 0, communication_hint=hint)
         if scope.rank:
-            time.sleep(0.1)
             op.wait()
         make()
         assert op.data().sum() == 2 * length
@@ -64,3 +63,40 @@ def need_the_stalled_communicator():
 
 def test_an_op_that_needs_it_times_out_and_names_the_member():
     succeed(need_the_stalled_communicator, 2)
+
+
+def leave_an_idup_pending():
+    from mpi4py import MPI
+
+    scope = mpicoll.init()
+    if MPI.get_vendor()[0] == "Open MPI":
+        pending = scope.rank == 0 and MPI.COMM_WORLD.Idup()
+        scope.world.barrier()
+        with pytest.raises(mpicoll.DeadlineExceededError, match="as in Dup"):
+            scope.group(1, 2, timeout_seconds=1)
+        (pending or MPI.COMM_WORLD.Idup())[1].Wait()
+    assert scope.group(2, 2).all_reduce(1) == 2
+
+
+def test_a_stall_times_out_although_all_members_wait():
+    succeed(leave_an_idup_pending, 2)
+
+
+def give_up_on_init():
+    from mpi4py import MPI
+
+    from mpicoll.runtime.process import open_engine
+
+    comm, scope = MPI.COMM_WORLD.Dup(), mpicoll.init()
+    if scope.rank == 0:
+        with pytest.raises(mpicoll.DeadlineExceededError):
+            open_engine(comm, 0.1, 60)  # as `init`, which would wait for 5 s
+    assert scope.group(1, 2).all_reduce(1) == 2
+    if scope.rank:
+        with pytest.raises(mpicoll.DeadlineExceededError, match="after rank 0 had given up"):
+            mpicoll.init(comm)
+    assert mpicoll.init(comm).world.all_reduce(1) == 2
+
+
+def test_an_init_that_timed_out_harms_nothing_and_can_be_repeated():
+    succeed(give_up_on_init, 2)

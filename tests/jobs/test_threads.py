@@ -1,5 +1,7 @@
 """Several threads in one rank, at each of MPI's thread levels."""
 
+import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,3 +94,22 @@ def exit_while_a_thread_waits():
 
 def test_a_daemon_thread_does_not_hold_up_the_exit():
     succeed(exit_while_a_thread_waits, 2)
+
+
+def share_the_checked_calls():
+    sys.setswitchinterval(1e-6)
+    scope, counter = mpicoll.init(), itertools.count()
+
+    def work(thread):
+        for _ in range(5000):
+            shape = 2, next(counter) // 4 % 1500
+            assert (
+                CollectiveGather.create(scope, np.ones(shape), 1, 1, thread).data().shape == shape
+            )
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_threads_may_meet_a_new_shape_at_once():
+    succeed(share_the_checked_calls, 1)

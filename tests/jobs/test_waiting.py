@@ -327,3 +327,22 @@ def send_much_and_then_block_in_mpi():
 
 def test_small_messages_need_no_further_call_by_their_sender():
     succeed(send_much_and_then_block_in_mpi, 2, env=setting("together, no thread", 2))
+
+
+def receive_and_then_block_in_mpi():
+    from mpi4py import MPI
+
+    scope = mpicoll.init(timeout_seconds=5)
+    for step, length in enumerate([1, 2, 3, 3, 3, 3]):
+        if scope.rank:
+            op = mpicoll.BroadcastRecv.create(scope, None, 2, 1, 0)
+        else:
+            op = mpicoll.BroadcastSend.create(scope, np.ones(length), 2, 1, 0)
+        if step < 4 or scope.rank == 0:
+            op.wait()
+        MPI.COMM_WORLD.Barrier()
+        assert op.data().shape == (length,)
+
+
+def test_a_receiver_votes_in_create_again_once_a_length_repeats():
+    succeed(receive_and_then_block_in_mpi, 2, env=setting("together, no thread", 2))
