@@ -155,12 +155,18 @@ class Directory:
             self._early.setdefault(id, []).append(partial(self._on_vote, source, letter))
 
     def _on_abandon(
-        self, source: int, id: int, failure: list[Any], holders: Mapping[str, Sequence[int]]
+        self,
+        source: int,
+        id: int,
+        failure: list[Any],
+        holders: Mapping[str, Sequence[int]],
+        turns: list[int],
     ) -> None:
         if team := self._by_id.get(id):
+            team.note_leaver(turns)
             team.fail(Failure(*failure), holders)
         elif self._forming:
-            deliver = partial(self._on_abandon, source, id, failure, holders)
+            deliver = partial(self._on_abandon, source, id, failure, holders, turns)
             self._early.setdefault(id, []).append(deliver)
 
     def _on_greet(self, source: int, key: Key, claim: list[Any], echo: int | None) -> None:

@@ -58,6 +58,7 @@ class Message:
 
 class Queues(Protocol):
     def pending_names(self) -> list[str]: ...
+    def has_message(self, name: Name, source: int | None) -> bool: ...
     def cancel(self, receive: "Receive") -> None: ...
 
 
@@ -162,6 +163,8 @@ class Send(Endpoint):
         return name, {"tensor_name": self.name, "bytes": self.address.nbytes}
 
     def advice(self) -> str:
+        if self.claimant is not None:
+            return f"rank {self.claimant} has claimed the message, so only it can receive it now"
         return "the message stays queued until a rank creates an XlaRecv with this exact name"
 
 
@@ -207,6 +210,12 @@ class Receive(Endpoint):
 
     def awaited(self, left: Collection[int]) -> list[int]:
         return [self.message.source] if self.message else super().awaited(left)
+
+    def deserters(self, left: Collection[int]) -> list[int]:
+        # A rank that has left still hands over what it sent, one receive after another.
+        if self.address.inbox.has_message(self.name, self.peer):
+            return []
+        return super().deserters(left)
 
     def missing(self, answers: Mapping[int, Answer]) -> list[int]:
         if self.message:

@@ -95,6 +95,9 @@ class Inbox:
     def pending_names(self) -> list[str]:
         return [name for name in self._messages if isinstance(name, str)]
 
+    def has_message(self, name: Name, source: int | None) -> bool:
+        return name in self._messages and (source is None or source in self._messages[name])
+
     def receives(self) -> Iterator[Receive]:
         queued = (line for lines in self._receives.values() for line in lines.values())
         return chain(self._lone.values(), *queued)
@@ -117,8 +120,10 @@ class Inbox:
             _append(self._receives, name, lone.peer, lone)
 
     def _match(self, name: Name) -> None:
+        # A message whose data is on its way holds up its source's line and its receive's, no more.
+        held: list[tuple[int, int | None]] = []
         while name in self._messages and name in self._receives:
-            pair = _first_pair(self._messages[name], self._receives[name])
+            pair = _first_pair(self._messages[name], self._receives[name], held)
             if pair is None:
                 return
             receive, message = pair
@@ -126,7 +131,8 @@ class Inbox:
                 if message.data is None:
                     self._request(receive, message)
                 if message.data is None:
-                    return
+                    held.append((message.source, receive.peer))
+                    continue
                 receive.message, receive.streamed = None, message.label.carrier == parcels.SEGMENT
                 array: Array = np.ndarray(message.label.shape, dtype, message.data, message.start)
                 receive.end(array, None)
@@ -226,10 +232,16 @@ def _remove(lines: _Lines[_Peer, _Item], name: Name, peer: _Peer, item: _Item) -
 
 
 def _first_pair(
-    messages: dict[int, deque[Message]], receives: dict[int | None, deque[Receive]]
+    messages: dict[int, deque[Message]],
+    receives: dict[int | None, deque[Receive]],
+    held: list[tuple[int, int | None]],
 ) -> tuple[Receive, Message] | None:
     """The oldest receive that has a message to take, and the oldest such message."""
     first = None
+    if held:
+        sources, peers = map(set, zip(*held, strict=True))
+        messages = {source: line for source, line in messages.items() if source not in sources}
+        receives = {peer: line for peer, line in receives.items() if peer not in peers}
     for source, line in messages.items():
         for peer in source, None:
             if peer in receives:

@@ -175,6 +175,13 @@ class Lane:
         """Whether MPI is moving this lane's data."""
         return bool(self._mpi and self._mpi.is_engaged())
 
+    def note_leaver(self, turn: int) -> None:
+        """A member has given up after casting `turn` votes."""
+        if turn < self.board.turn:
+            self._shelf.stand_down()
+            if self._mpi:
+                self._mpi.stand_down()
+
     def close(self) -> None:
         self._forget_plans()
         self._shelf.close()

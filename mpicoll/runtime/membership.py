@@ -57,9 +57,14 @@ class Membership:
     def abandon(self, failure: Failure, holders: Mapping[str, Sequence[int]]) -> None:
         """Fail here and on every other member."""
         if not self.failure:
+            news = {"id": self.id, "failure": failure, "holders": holders, "turns": self.turns()}
             for rank in self.others() if self.id else ():
-                self.hub.mail.note(rank, "abandon", id=self.id, failure=failure, holders=holders)
+                self.hub.mail.note(rank, "abandon", **news)
             self.fail(failure, holders)
+
+    def turns(self) -> list[int]:
+        """The votes cast on the lane of the methods and on that of the Ops."""
+        raise NotImplementedError
 
     def interrupt(self, label: str, cause: BaseException) -> None:
         """Fail because this rank dropped out in the middle of an op."""

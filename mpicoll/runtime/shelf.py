@@ -71,6 +71,10 @@ class Shelf:
             yield from self._meet()
         return block.lend(shape, dtype, writable=False)
 
+    def stand_down(self) -> None:
+        if self._between_nodes:
+            self._between_nodes.stand_down()
+
     def close(self) -> None:
         self._blocks.clear()
         if self._between_nodes:

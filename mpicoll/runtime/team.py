@@ -44,6 +44,14 @@ class Team(Membership):
     def lanes(self) -> list[Lane]:
         return [lane for lane in (self.ordered.lane, self.keyed.lane) if lane]
 
+    def turns(self) -> list[int]:
+        return [lane.board.turn if lane else 0 for lane in (self.ordered.lane, self.keyed.lane)]
+
+    def note_leaver(self, turns: list[int]) -> None:
+        for lane, turn in zip((self.ordered.lane, self.keyed.lane), turns, strict=True):
+            if lane:
+                lane.note_leaver(turn)
+
     def witness(self, key: int | None) -> tuple[str, Any]:
         """Whether this rank is in the op with `key`, and the keys of its first few ops."""
         keys: list[int | None] = [ticket.key for ticket in self.keyed.tickets()]

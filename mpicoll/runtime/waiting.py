@@ -27,7 +27,7 @@ _ANSWER_SECONDS = 0.3  # how long a rank has to answer before it counts as absen
 _PLURALS = {"is": "are", "has": "have"}
 _SILENT = "did not answer (busy outside mpicoll, or stopped)"
 _STALLED = (
-    "MPI does not finish a communicator for the group, most likely because another is being made "
+    "MPI does not finish a communicator, most likely because another is being made "
     "on a member, as in Dup; make that one on all members before this call, or after it"
 )
 
@@ -184,9 +184,8 @@ class Vigil:
         inquiry, self._poll_ends = self._inquiry, None
         answers, missing = inquiry.answers, self.task.missing(inquiry.answers)
         late, advice = now >= self._deadline, self.task.advice()
-        if not missing and PROMISE.is_stalled(now):
-            missing = sorted(rank for rank in answers if answers[rank].doing.startswith(ELSEWHERE))
-            missing, advice = missing or list(self.task.peers()), _STALLED
+        if not missing and (missing := self._stallers(now)):
+            advice = _STALLED
         if not missing:
             # All have come, so the op is only slow. Look again later.
             self._deadline = max(self._deadline, now + _ANSWER_SECONDS)
@@ -207,6 +206,15 @@ class Vigil:
                 "%s: rank %d is still waiting at %s, after %.3g s, %s",
                 *(self._label, rank, origin(), waited, report),
             )
+
+    def _stallers(self, now: float) -> list[int]:
+        """Who may be holding up a communicator that the task waits for, or waits behind."""
+        hub, answers = self._hub, self._inquiry.answers
+        others = [rank for rank in PROMISE.stalled_with(hub.parent, now) if rank != hub.rank]
+        if others != list(self.task.peers()) and hub.parent not in PROMISE.wanted:
+            return []
+        away = [r for r in others if r not in answers or answers[r].doing.startswith(ELSEWHERE)]
+        return away or others
 
     def _give_up(self, failure: Failure) -> None:
         if self._hub.trace:

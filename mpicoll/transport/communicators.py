@@ -33,6 +33,7 @@ class Promise:
         self.threaded = False  # whether Create_group gets a thread of its own
         self._making: Future[_Made] | None = None
         self._entered = 0.0
+        self._for: tuple[MPI.Intracomm | None, Sequence[int]] = None, ()
         self._holds: list[None] = []
 
     def binds(self, now: float) -> bool:
@@ -44,8 +45,10 @@ class Promise:
     def is_being_kept(self) -> bool:
         return self._making is not None and not self._making.done()
 
-    def is_stalled(self, now: float) -> bool:
-        return self.is_being_kept() and now > self._entered + _STALLED_SECONDS
+    def stalled_with(self, parent: MPI.Intracomm, now: float) -> Sequence[int]:
+        """The ranks of `parent` whose communicator has been in the making for too long."""
+        stalled = self.is_being_kept() and now > self._entered + _STALLED_SECONDS
+        return self._for[1] if stalled and self._for[0] is parent else ()
 
     @contextmanager
     def withheld(self) -> Iterator[None]:
@@ -68,7 +71,7 @@ class Promise:
 
         if not (self.threaded and _start(make)):
             make()
-        self._making, self._entered = making, time.monotonic()
+        self._making, self._entered, self._for = making, time.monotonic(), (parent, ranks)
         return making
 
 
@@ -131,6 +134,11 @@ def _meet(board: Board) -> Steps[None]:
             until = PROMISE.until = voted + lease + _SLACK_SECONDS
             try:
                 if (yield from board.vote(_YES)):
+                    if (now := time.monotonic()) > until:
+                        # A member may have given up meanwhile, so read the mail before entering.
+                        until = PROMISE.until = now + _SLACK_SECONDS
+                        while time.monotonic() < now + _LEASE_SECONDS:
+                            yield pause
                     return
             finally:
                 if PROMISE.until == until:

@@ -18,7 +18,7 @@ _WILL_BLOCK, _WILL_POLL = 1, 2
 # Routes on which peers may be sending, with what MPI is using. One that is given up stays here for
 # good: MPI cannot cancel, mpi4py's requests do not all keep their buffers alive, and a message left
 # on a freed communicator could be matched on the one that takes its place.
-_engaged: dict["MpiRoute", object] = {}
+_engaged: dict[object, object] = {}
 
 
 def pieces(data: Array) -> list[Array]:
@@ -57,7 +57,7 @@ class MpiRoute(Route):
     ) -> None:
         self.rank = comm.Get_rank()
         self._comm, self._board, self._may_block = comm, board, may_block
-        self._blocking = False
+        self._blocking, self._key = False, object()  # the route itself would keep its board alive
         self._host, self._guest, self._partners = _pair_up(nodes, self.rank)
 
     def all_gather(self, mine: Array, whole: Array, bounds: Sequence[int]) -> Steps[None]:
@@ -127,13 +127,18 @@ class MpiRoute(Route):
 
     def engage(self) -> None:
         """Call this before the vote that lets the peers begin a transfer."""
-        _engaged[self] = None
+        _engaged[self._key] = None
 
     def disengage(self) -> None:
-        del _engaged[self]
+        del _engaged[self._key]
+
+    def stand_down(self) -> None:
+        """The last vote can never end. If it was to open a transfer, then no peer is sending."""
+        if _engaged.get(self._key, True) is None:
+            self.disengage()
 
     def is_engaged(self) -> bool:
-        return self in _engaged
+        return self._key in _engaged
 
     def commit(self) -> Steps[None]:
         """Blocking collectives are the better tuned, but safe only if every member can wait."""
@@ -148,7 +153,7 @@ class MpiRoute(Route):
         return () if self._blocking else self._board.vote()
 
     def close(self) -> None:
-        if self not in _engaged:
+        if not self.is_engaged():
             self._comm.Free()
 
     def _fold_in(self, peer: int, give: Array, keep: Array, into: Array, fold: Fold) -> Steps[None]:
@@ -162,7 +167,7 @@ class MpiRoute(Route):
     def _swap(self, sends: Parcels, receives: Parcels) -> Steps[None]:
         requests: list[MPI.Request] = []
         nbytes = 0
-        _engaged[self] = requests, sends, receives
+        _engaged[self._key] = requests, sends, receives
         for start, parcels in (self._comm.Irecv, receives), (self._comm.Isend, sends):
             for peer, data in parcels.items():
                 requests += [start(piece, peer, 0) for piece in pieces(data)]
@@ -176,7 +181,7 @@ class MpiRoute(Route):
     def _collective(self, name: str, nbytes: int, *arguments: Any) -> Iterable[Pause]:
         if not self._blocking:
             requests: list[MPI.Request] = []
-            _engaged[self] = requests, arguments
+            _engaged[self._key] = requests, arguments
             requests.append(getattr(self._comm, "I" + name.lower())(*arguments))
             return self._complete(requests, nbytes)
         LOCK.release()

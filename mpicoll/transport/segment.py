@@ -61,13 +61,19 @@ def attach(where: Sequence[int] | None) -> memoryview | None:
     path = f"/proc/{address.pid}/fd/{address.descriptor}"
     try:
         # In another container the same path may lead to an unrelated file.
-        status = os.stat(path)
-        if (status.st_dev, status.st_ino, status.st_size) != address[2:]:
+        if not _is_at(os.stat(path), address):
             return None
         with open(path, "r+b", buffering=0) as file:
+            # Its creator may just have given up, and opened another file under the same number.
+            if not _is_at(os.fstat(file.fileno()), address):
+                return None
             return _map(file.fileno(), address.nbytes)
     except OSError:
         return None
+
+
+def _is_at(status: os.stat_result, address: Address) -> bool:
+    return (status.st_dev, status.st_ino, status.st_size) == address[2:]
 
 
 def _map(descriptor: int, nbytes: int) -> memoryview:

@@ -1,6 +1,8 @@
 """A rank stalls just before it moves data to a peer, and wakes after the peer has given up."""
 
 import gc
+import os
+import sys
 from functools import partial
 
 import numpy as np
@@ -130,3 +132,20 @@ def reuse_a_communicator():
 def test_a_late_message_cannot_reach_a_later_group():
     job = run(reuse_a_communicator, 3)
     assert job.returncode == 0, job.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="segments need Linux")
+def test_a_late_member_cannot_map_a_file_that_took_a_segments_number(tmp_path, monkeypatch):
+    from mpicoll.transport import segment
+
+    made, stat = segment.create(4096), os.stat
+    (path := tmp_path / "results").write_bytes(bytes(4096))
+
+    def stall(link):
+        status = stat(link)
+        os.dup2(file.fileno(), made.address.descriptor)
+        return status
+
+    with path.open("r+b") as file, monkeypatch.context() as patch:
+        patch.setattr(os, "stat", stall)
+        assert segment.attach(made.address) is None

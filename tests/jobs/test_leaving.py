@@ -225,3 +225,17 @@ def close_during_a_long_copy():
 
 def test_an_op_that_all_have_started_outlasts_the_scope():
     succeed(close_during_a_long_copy, 2)
+
+
+def offer_and_exit():
+    scope, count = mpicoll.init(), 2000
+    for step in range(0 if scope.rank else count):
+        mpicoll.XlaSend.create(scope, step, "left behind")
+    scope.world.barrier()
+    if scope.rank:
+        receives = [mpicoll.XlaRecv.create(scope, None, "left behind") for _ in range(count)]
+        assert [receive.tensor() for receive in reversed(receives)] == [*reversed(range(count))]
+
+
+def test_receives_that_stand_in_line_outlast_their_sender():
+    succeed(offer_and_exit, 2)

@@ -100,3 +100,30 @@ def give_up_on_init():
 
 def test_an_init_that_timed_out_harms_nothing_and_can_be_repeated():
     succeed(give_up_on_init, 2)
+
+
+def promise_too_late():
+    from mpi4py import MPI
+
+    from mpicoll.transport.communicators import PROMISE
+    from mpicoll.transport.interfaces import Board
+
+    scope, vote = mpicoll.init(), Board.vote
+
+    def stall(*arguments):
+        if PROMISE.until:
+            Board.vote = vote
+            MPI.COMM_WORLD.Barrier()
+        return vote(*arguments)
+
+    if scope.rank:
+        Board.vote = stall
+    with pytest.raises(mpicoll.DeadlineExceededError):
+        scope.group(1, 2, timeout_seconds=0 if scope.rank else 0.5)
+    if not scope.rank:
+        MPI.COMM_WORLD.Barrier()
+    assert scope.group(2, 2).all_reduce(1) == 2
+
+
+def test_a_member_that_stalls_as_it_promises_does_not_enter_alone():
+    succeed(promise_too_late, 2)

@@ -99,6 +99,31 @@ def test_running_out_of_communicators():
     succeed(run_out_of_communicators, 2)
 
 
+def come_too_late():
+    from mpi4py import MPI
+
+    from mpicoll.runtime import waiting
+
+    waiting._ANSWER_SECONDS = 0.001
+    scope, options = mpicoll.init(), {"communication_hint": "mpi"}
+
+    def miss(turn):
+        with scope.group(turn, 2) as group:
+            group.all_gather(1, **options)
+            for _ in range(1 + scope.rank):
+                MPI.COMM_WORLD.Barrier()
+            with pytest.raises(mpicoll.DeadlineExceededError):
+                group.all_gather(1, timeout_seconds=0.001, **options)
+            if not scope.rank:
+                MPI.COMM_WORLD.Barrier()
+
+    assert_flat(miss, 100)
+
+
+def test_a_member_that_comes_after_a_timeout_keeps_nothing():
+    succeed(come_too_late, 2, env=setting("together, no thread", 2))
+
+
 def use_shared_memory(scope):
     group, x = scope.group(1, scope.size), np.arange(400_000)
     assert np.array_equal(group.all_reduce(x), scope.size * x)

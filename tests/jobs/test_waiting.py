@@ -346,3 +346,25 @@ def receive_and_then_block_in_mpi():
 
 def test_a_receiver_votes_in_create_again_once_a_length_repeats():
     succeed(receive_and_then_block_in_mpi, 2, env=setting("together, no thread", 2))
+
+
+def pass_a_busy_sender():
+    from mpi4py import MPI
+
+    scope = mpicoll.init(timeout_seconds=5)
+    if scope.rank:
+        XlaSend.create(scope, 1, "shared")
+        scope.world.barrier()
+    else:
+        scope.world.barrier()
+        MPI.COMM_WORLD.Barrier()
+        slow = XlaRecv.create(scope, None, "shared", source=1)
+        XlaSend.create(scope, 0, "shared", to=0)
+        assert XlaRecv.create(scope, None, "shared", source=0).tensor() == 0
+    for _ in range(1 + scope.rank):
+        MPI.COMM_WORLD.Barrier()
+    assert scope.rank or slow.tensor() == 1
+
+
+def test_a_busy_sender_holds_up_no_other_source():
+    succeed(pass_a_busy_sender, 2, env=setting("apart, no thread", 2))
