@@ -66,7 +66,7 @@ def _duplicate(comm: MPI.Intracomm, timeout: float, warn: float) -> MPI.Intracom
     except MPI.Exception as error:
         raise exhausted(error) from error
     except BaseException:
-        _abandoned.append((comm, duplicate))
+        _abandoned.append((comm, (duplicate, request)))
         raise
     duplicate.Set_errhandler(MPI.ERRORS_RETURN)
     return duplicate

@@ -80,6 +80,15 @@ class Keyed:
         self._holders: dict[int, Counter[int]] = {}  # announced ops of each member, by key
         group.on_failure.append(self._stop)
 
+    def start(self, lane: Lane) -> None:
+        self.lane, self.formation = lane, None
+        if isinstance(lane.board, NodeBoard):
+            self._listener = Listener(lane, lane.board)
+        self.advance()
+
+    def release(self) -> None:
+        self.lane = self._listener = None
+
     def submit(self, name: str, key: int, call: Call, x: Array) -> Ticket:
         """Start an op on a copy of `x`. A refused call is raised here, and quoted to the peers."""
         if x is not NOTHING and call.dtype is not None:
@@ -128,7 +137,7 @@ class Keyed:
         return ticket.outcome()
 
     def close(self) -> None:
-        self._idle = self._listener = None
+        self._idle = None
         self.cache.clear()
 
     def advance(self) -> None:
@@ -230,9 +239,8 @@ class Keyed:
         except Error as error:
             ticket.end(lane, None, self.group.labelled(error, ticket.name, ticket.key))
         self.running, line.popleft().input = None, NOTHING
-        if (plan := ticket.call.last) and isinstance(lane.board, NodeBoard):
-            self._listener = self._listener or Listener(lane, lane.board)
-            self._listener.known.note(plan)
+        if self._listener and ticket.call.last:
+            self._listener.known.note(ticket.call.last)
 
     def _announce(self, lane: Lane, *, voted: bool) -> Steps[None]:
         if not voted:
@@ -264,5 +272,4 @@ class Keyed:
         for collection in self._fresh, self._announced, self._ready, self._holders:
             collection.clear()
         self.running = self._idle = self._trying = self._tried = self._reader = None
-        self._listener = None
         self._jobs.pop(self, None)

@@ -166,19 +166,8 @@ class Call:
     """
 
     __slots__ = (
-        *("_successors", "dtype", "error", "general", "kind", "open"),
-        *(
-            "follower",
-            "last",
-            "pinned",
-            "plan",
-            "private",
-            "run",
-            "steady",
-            "terms",
-            "timeout",
-            "wary",
-        ),
+        *("_successors", "dtype", "error", "follower", "general", "kind", "last", "open"),
+        *("pinned", "plan", "private", "run", "steady", "terms", "timeout", "wary"),
     )
     run: Runner
     general: Runner

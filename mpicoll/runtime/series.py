@@ -68,9 +68,10 @@ class Series:
 
     def aim(self, call: Call, rows: int) -> Call:
         """The call for this length, with its plan. An open call is the same for all lengths."""
-        terms = self.plan.terms.with_rows(rows)
-        if not call.open:
+        if call.open:
+            terms = self.plan.terms.with_rows(rows)
+        else:
             call = call.with_rows(rows)
-            call.general = self._general.perform
+            terms, call.general = call.terms, self._general.perform
         call.plan, call.steady = self._lane.plan(call.kind, terms), not call.open
         return call

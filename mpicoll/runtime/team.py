@@ -38,8 +38,7 @@ class Team(Membership):
         self._release_if_idle()
 
     def start_keyed(self, board: Board) -> None:
-        self.keyed.lane, self.keyed.formation = Lane(self.hub, board), None
-        self.keyed.advance()
+        self.keyed.start(Lane(self.hub, board))
 
     def lanes(self) -> list[Lane]:
         return [lane for lane in (self.ordered.lane, self.keyed.lane) if lane]
@@ -72,7 +71,8 @@ class Team(Membership):
         if self.closed and (self.failure or not working):
             for lane in self.lanes():
                 lane.close()
-            self.ordered.lane = self.keyed.lane = None
+            self.ordered.lane = None
+            self.keyed.release()
             self.wires.clear()
             self.comm.free()
             self._on_release(self)

@@ -183,15 +183,14 @@ class Vigil:
     def _conclude(self, now: float) -> None:
         inquiry, self._poll_ends = self._inquiry, None
         answers, missing = inquiry.answers, self.task.missing(inquiry.answers)
-        late, advice = now >= self._deadline, self.task.advice()
-        if not missing and (missing := self._stallers(now)):
-            advice = _STALLED
-        if not missing:
+        late, stallers = now >= self._deadline, [] if missing else self._stallers(now)
+        if not (missing := missing or stallers):
             # All have come, so the op is only slow. Look again later.
             self._deadline = max(self._deadline, now + _ANSWER_SECONDS)
             self._warn_at, inquiry.warns = max(self._warn_at, now + self._hub.warn), None
             return
         doing = _tell({r: answers[r].doing if r in answers else _SILENT for r in missing})
+        advice = _STALLED if stallers else self.task.advice()
         report = f"for {name_ranks(missing)}: {doing}; {advice}"
         rank, waited = self._hub.rank, now - (self._started if late else self._since)
         if late:

@@ -61,7 +61,7 @@ class Promise:
     def keep(self, parent: MPI.Intracomm, ranks: Sequence[int]) -> Future[_Made]:
         """Enter Create_group, in a way that leaves the program free to go on.
 
-        Open MPI (4.1, 5.0) makes a process's communicators one at a time, the oldest parent's
+        Open MPI 5.0 makes a process's communicators one at a time, the oldest parent's
         first. So a member in a `Dup` of its own stalls ours, until the others have joined that.
         """
         making: Future[_Made] = Future()

@@ -141,7 +141,7 @@ class NodeBoard(Board):
         return self._voters(self.turn - 1, False)
 
     def stirred(self) -> bool:
-        return self.turn % PHASES + 1 in self._snapshots[self.turn & 1]()[_PHASE_BYTES]
+        return self.first_stamp() is not None
 
     def known_present(self) -> list[int]:
         return self._voters(self.turn - 1, True)

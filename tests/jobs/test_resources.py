@@ -80,6 +80,7 @@ def run_out_of_communicators():
             hoard.append(MPI.COMM_WORLD.Dup())
     for call in (
         lambda: scope.group(1, 2),
+        lambda: CollectiveGather.create(scope, 1, 2, 1, 7).data(),
         lambda: CollectiveGather.create(scope, 1, 2, 1, 7, communication_hint="mpi").data(),
         lambda: scope.world.all_gather(np.ones(99_999), communication_hint="mpi"),
         mpicoll.init,
@@ -174,10 +175,8 @@ def talk_to_one_rank():
     for step in range(20):
         sends = [XlaSend.create(scope, [scope.rank, step], "talk", to=peer) for peer in peers]
         for peer, send in zip(peers, sends, strict=True):
-            assert XlaRecv.create(scope, None, "talk", source=peer).tensor().tolist() == [
-                peer,
-                step,
-            ]
+            found = XlaRecv.create(scope, None, "talk", source=peer).tensor()
+            assert found.tolist() == [peer, step]
             send.wait()
 
 

@@ -103,9 +103,8 @@ def share_the_checked_calls():
     def work(thread):
         for _ in range(5000):
             shape = 2, next(counter) // 4 % 1500
-            assert (
-                CollectiveGather.create(scope, np.ones(shape), 1, 1, thread).data().shape == shape
-            )
+            op = CollectiveGather.create(scope, np.ones(shape), 1, 1, thread)
+            assert op.data().shape == shape
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
